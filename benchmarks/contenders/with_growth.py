@@ -99,6 +99,11 @@ def _database_size(url):
         return conn.exec_driver_sql("SELECT pg_database_size(current_database())").scalar() / MB
 
 
+def _history_size(url):
+    with engine_for(url).connect() as conn:
+        return conn.exec_driver_sql("SELECT count(*) FROM tocsin_history").scalar()
+
+
 def steady(url, minutes=10):
     app, counter, lines = Scheduler(url, slots=500, retention="30s"), itertools.count(), []
 
@@ -112,6 +117,7 @@ def steady(url, minutes=10):
             time.sleep(60)
             done = next(counter)
             lines.append(f"minute {minute}: {(done - before) / 60:,.0f} runs/s, {done:,} in all, ")
+            lines[-1] += f"{_history_size(url):,} kept, "
             lines[-1] += f"database {_database_size(url):,.0f} MB, memory {_memory():.0f} MB"
             before = done
         feeder.kill()

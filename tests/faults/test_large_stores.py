@@ -105,7 +105,7 @@ def test_pruning_a_long_history_goes_in_small_transactions(empty_database, make_
     with listening(Engine, "after_cursor_execute", count), listening(Engine, "commit", lambda _: deleted.append(0)):
         app.tick()
     assert app.runs() == []
-    assert sum(deleted) == ROWS + 1 and max(deleted) <= 1000
+    assert sum(deleted) == ROWS + 1 and max(deleted) <= 2000
 
 
 @pytest.mark.parametrize("database", ["postgres", "mysql"])

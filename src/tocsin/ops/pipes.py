@@ -1,6 +1,6 @@
 """Successors: the runs that a result starts, and the run that gathers theirs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from tocsin.arguments import FIRST
@@ -9,7 +9,7 @@ from tocsin.errors import shown
 from tocsin.ops.work import Work
 from tocsin.rows import FAILED, GATHERING, SUCCEEDED, RunRow, dumps, loads, new_run, niceness_of
 from tocsin.sizes import encode
-from tocsin.store import groups, queue, runs
+from tocsin.store import groups, queue
 
 # A successor belongs to the same occurrence and, if its source is a guarded job's, to the same principal.
 _INHERITED = ("tz", "previous", "principal", "context", "caller")
@@ -17,10 +17,13 @@ _INHERITED = ("tz", "previous", "principal", "context", "caller")
 
 def first_argument(work: Work, task: str, value: str | None) -> str:
     """Arguments that give JSON `value` to a task's first parameter."""
+    return _giving_first(work, task)(value or "null")
+
+
+def _giving_first(work: Work, task: str) -> Callable[[str], str]:
     published = work.task(task)
     name, takes_whole = _first_parameter(published.args_schema if published else "{}")
-    value = value or "null"
-    return value if takes_whole and value.startswith("{") else f"{{{name}:{value}}}"
+    return lambda value: value if takes_whole and value.startswith("{") else f"{{{name}:{value}}}"
 
 
 @lru_cache(maxsize=256)
@@ -56,15 +59,14 @@ def _fan_out(work: Work, source: RunRow, pipe: Pipe) -> None:
             gathering.state = GATHERING
             gathering.note(gathers=len(elements))
         queue.add(work.db, [gathering])
-        work.topics.add("work")
-    templates = {task: _successor(work, source, task, None) for task in pipe.tasks}
-    for index, element in enumerate(elements):
-        like = templates[pipe.tasks[0 if pipe.kind == "map" else index]]
-        member = new_run(like.task, "piped", first_argument(work, like.task, encode(element)), 0, like.due_at, work.now)
-        member.niceness = like.niceness + niceness_of(0, bulk=pipe.kind == "map")
-        member.scheduled_for, member.parent, member.notes_json = like.scheduled_for, source.id, like.notes_json
-        member.gather = gathering.id if gathering else None
-        work.add_run(member)
+    is_map = pipe.kind == "map"
+    for index, task in enumerate(pipe.tasks):
+        like, as_arguments = _successor(work, source, task, None), _giving_first(work, task)
+        like.niceness += niceness_of(0, bulk=is_map)
+        like.gather = gathering.id if gathering else None
+        share = elements if is_map else [elements[index]]
+        queue.add_copies(work.db, like, [as_arguments(encode(element)) for element in share])
+    work.topics.add("work")
 
 
 def _misfit(source: RunRow, pipe: Pipe, elements: object) -> str | None:
@@ -93,7 +95,7 @@ def gather(work: Work, ended: Sequence[RunRow]) -> None:
     for (source, gathering_id), member in sorted(deciding.items()):
         # Nothing is counted, so nothing can be miscounted: under this lock, whoever finds no member left is last.
         groups.lock_source(work.db, source)
-        if member.state == SUCCEEDED and runs.has_unfinished_members(work.db, source, gathering_id):
+        if member.state == SUCCEEDED and groups.has_unfinished_members(work.db, source, gathering_id):
             continue
         work.track(queue.lock(work.db, [gathering_id]))
         gathering = work.runs.get(gathering_id)
@@ -107,15 +109,15 @@ def gather(work: Work, ended: Sequence[RunRow]) -> None:
 
 def collect(work: Work, gathering: RunRow) -> None:
     """Decide a gathering run whose members have all finished."""
-    members = runs.members(work.db, gathering.parent or 0, gathering.id)
-    for member_id, task, state, _ in members:
-        if state != SUCCEEDED:
-            gathering.end(FAILED, _blame(member_id, task, state), work.now)
-            return
-    if len(members) != gathering.notes.get("gathers"):
+    group = (work.db, gathering.parent or 0, gathering.id)
+    if unsuccessful := groups.first_unsuccessful(*group):
+        gathering.end(FAILED, _blame(*unsuccessful), work.now)
+        return
+    each = groups.results(*group)
+    if len(each) != gathering.notes.get("gathers"):
         gathering.end(FAILED, "some of the runs that it gathers were pruned", work.now)
         return
-    results = ",".join(result or "null" for *_, result in members)
+    results = ",".join(result or "null" for result in each)
     if excess := groups.excess(work.db, results):
         gathering.end(FAILED, f"the results that it gathers take {excess}", work.now)
         return

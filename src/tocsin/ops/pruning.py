@@ -16,7 +16,7 @@ from tocsin.store.runs import OCCURRENCE_KINDS, Place
 from tocsin.store.session import Session
 from tocsin.validation import micros
 
-BATCH = 900
+BATCH = 2000
 
 
 def prune(core: Core, retention: int) -> Iterator[None]:
@@ -56,9 +56,8 @@ def _prune_runs(core: Core, find: Callable[..., list[Old]], cutoff: int) -> Iter
     after: Place = (DAWN, 0)
     while old := core.store.read(partial(find, after=after, limit=BATCH)):
         after = (old[-1].place, old[-1].id)
-        kept = core.store.read(partial(_kept, old=old, cutoff=cutoff))
-        old = [run for run in old if run.id not in kept]
-        for source in core.store.read(partial(pruning.group_sources, ids=[run.id for run in old])):
+        old, sources = core.store.read(partial(_prunable, old=old, cutoff=cutoff))
+        for source in sources:
             while core.store.write(partial(pruning.delete_members, source=source, limit=BATCH)):
                 yield
         if old:
@@ -66,11 +65,12 @@ def _prune_runs(core: Core, find: Callable[..., list[Old]], cutoff: int) -> Iter
         yield
 
 
-def _kept(db: Session, old: list[Old], cutoff: int) -> set[int]:
-    """Each job's last run, and the source of a group that is not over."""
+def _prunable(db: Session, old: list[Old], cutoff: int) -> tuple[list[Old], set[int]]:
+    """All but each job's last run and the source of a group that is not over; and which of them are sources."""
     sources = pruning.group_sources(db, [run.id for run in old])
     last_runs = pruning.last_runs(db, sorted({run.job for run in old if run.job}))
-    return last_runs | {source for source in sources if not pruning.is_group_over(db, source, cutoff)}
+    kept = last_runs | {source for source in sources if not pruning.is_group_over(db, source, cutoff)}
+    return [run for run in old if run.id not in kept], sources - kept
 
 
 def _delete_runs(db: Session, old: list[Old]) -> None:

@@ -64,7 +64,8 @@ def recover(work: Work, instance_id: int, watched_for: int, after: int = 0) -> i
         instance.lapsed = 1
         roster.put(work.db, instance)
         roster_ops.redeclare(work)
-    owned = queue.owned_after(work.db, instance.id, after, BATCH)
+    ids = queue.ids_owned_after(work.db, instance.id, after, BATCH)
+    owned = queue.get(work.db, ids)
     busy = work.lock_free_jobs(owned)  # the next look comes back for these
     manifest, keeps_some = roster_ops.manifest_of(work, instance), bool(busy)
     for run in _lock_owned(work, instance, [run for run in owned if run.job not in busy]):
@@ -76,8 +77,8 @@ def recover(work: Work, instance_id: int, watched_for: int, after: int = 0) -> i
             conclude(work, run, Outcome("died"), policy, work.now)
         else:
             keeps_some = True
-    if len(owned) == BATCH:
-        return owned[-1].id
+    if len(ids) == BATCH:
+        return ids[-1]
     if has_roster and instance.lapsed and not keeps_some and not after:
         roster_ops.forget(work, instance)
     return None

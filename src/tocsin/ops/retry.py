@@ -28,7 +28,7 @@ def retry(work: Work, run_id: int, actor: str | None) -> RunRow:
     for gathering in runs.finished(work.db, [run.gather], lock=True) if run.gather else ():
         if gathering.state == FAILED and gathering.args is None and gathering.started_at is None:
             _revive(work, gathering, actor)
-    if run.state == GATHERING and not runs.has_unfinished_members(work.db, run.parent or 0, run.id):
+    if run.state == GATHERING and not groups.has_unfinished_members(work.db, run.parent or 0, run.id):
         pipes.collect(work, run)
         if run.state in FINISHED:
             advice = ": retry that run instead" if (run.reason or "").startswith("run ") else ""

@@ -10,7 +10,9 @@ from tocsin.store.tables import buckets
 
 
 def get(db: Session, task: str, names: Collection[str]) -> list[BucketRow]:
-    queries = (db.select(buckets, buckets.c.task == task, buckets.c.bucket.in_(piece)) for piece in chunks([*names]))
+    queries = (
+        db.select(buckets, buckets.c.task == task, db.among(buckets.c.bucket, piece)) for piece in chunks([*names])
+    )
     return [bucket for query in queries for bucket in db.load(BucketRow, query)]
 
 
@@ -18,7 +20,7 @@ def with_throttled(db: Session, tasks: Collection[str], limit: int) -> list[Buck
     """Those that open soonest."""
     found = []
     for piece in chunks(sorted(tasks)):
-        query = db.select(buckets, buckets.c.task.in_(piece), buckets.c.opens_at.is_not(None))
+        query = db.select(buckets, db.among(buckets.c.task, piece), buckets.c.opens_at.is_not(None))
         found += db.load(BucketRow, query.order_by(buckets.c.opens_at).limit(limit))
     return found
 

@@ -1,9 +1,12 @@
 """Statements for a map or a spread, whose lists may be far larger than any other value in the store."""
 
-from sqlalchemy import select
+from typing import Any
 
+from sqlalchemy import ColumnElement, Select, exists, select
+
+from tocsin.rows import SUCCEEDED
 from tocsin.store.session import Session
-from tocsin.store.tables import history
+from tocsin.store.tables import history, queue
 
 MIB = 2**20
 # PostgreSQL's limit for a string in `jsonb`. SQLite takes more.
@@ -14,6 +17,28 @@ REST_OF_ROW = MIB
 def lock_source(db: Session, run_id: int) -> None:
     """Without reading its result: that for every batch of members would make a map quadratic."""
     db.scalar(select(history.c.id).where(history.c.id == run_id).with_for_update())
+
+
+def has_unfinished_members(db: Session, source: int, gather: int) -> bool:
+    return bool(db.scalar(select(exists().where(queue.c.parent == source, queue.c.gather == gather))))
+
+
+def _finished_members(source: int, gather: int, *columns: ColumnElement[Any]) -> Select[Any]:
+    return select(*columns).where(history.c.parent == source, history.c.gather == gather)
+
+
+def first_unsuccessful(db: Session, source: int, gather: int) -> tuple[int, str, str] | None:
+    """Its id, task and state."""
+    query = _finished_members(source, gather, history.c.id, history.c.task, history.c.state)
+    # Not ordered in SQL, or a planner would be tempted to walk the whole history by its key.
+    return min(
+        ((id, task, state) for id, task, state in db.rows(query.where(history.c.state != SUCCEEDED))), default=None
+    )
+
+
+def results(db: Session, source: int, gather: int) -> list[str | None]:
+    """In the order of the elements."""
+    return db.column(_finished_members(source, gather, history.c.result).order_by(history.c.id))
 
 
 def excess(db: Session, text: str) -> str | None:

@@ -49,12 +49,14 @@ def _old(
 
 
 def last_runs(db: Session, names: Sequence[str]) -> set[int]:
-    return set(db.column(select(jobs.c.last_run).where(db.ours(jobs), jobs.c.name.in_(names)))) if names else set()
+    return (
+        set(db.column(select(jobs.c.last_run).where(db.ours(jobs), db.among(jobs.c.name, names)))) if names else set()
+    )
 
 
 def group_sources(db: Session, ids: Sequence[int]) -> set[int]:
     """Those of `ids` whose results are gathered from a group."""
-    queries = (select(t.c.parent).where(t.c.parent.in_(ids), t.c.gather == 0) for t in (queue, history))
+    queries = (select(t.c.parent).where(db.among(t.c.parent, ids), t.c.gather == 0) for t in (queue, history))
     return {source for query in queries for source in db.column(query)}
 
 
@@ -70,7 +72,7 @@ def delete_members(db: Session, source: int, limit: int) -> int:
     ids = db.column(members.where(history.c.gather > 0)) or db.column(members.where(history.c.gather == 0))
     # One that is the source of another group only leaves this one, and is pruned with its own.
     if sources := group_sources(db, ids):
-        db.execute(update(history).where(history.c.id.in_(sources)).values(gather=None))
+        db.execute(update(history).where(db.among(history.c.id, [*sources])).values(gather=None))
     return len(sources) + delete_runs(db, [id for id in ids if id not in sources])
 
 
@@ -95,4 +97,4 @@ def ended_jobs(db: Session, cutoff: int, limit: int) -> list[str]:
 
 
 def _delete(db: Session, table: Table, ids: Sequence[int]) -> int:
-    return sum(db.execute(delete(table).where(table.c.id.in_(piece))) for piece in chunks(ids))
+    return sum(db.execute(delete(table).where(db.among(table.c.id, piece))) for piece in chunks(ids))

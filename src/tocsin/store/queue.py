@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Select, delete, exists, func, select, upda
 
 from tocsin.rows import AWAITING, LINED_UP, READY, RUNNING, THROTTLED, RunRow
 from tocsin.store.dialects.base import Claim, Success, claimable
+from tocsin.store.hints import unindexed
 from tocsin.store.session import Session, chunks, word
 from tocsin.store.tables import history, queue
 
@@ -29,7 +30,7 @@ def _lock(db: Session, query: Select[Any], *, skip_locked: bool = False) -> list
 
 
 def _by_id(db: Session, ids: Sequence[int]) -> Select[Any]:
-    return db.select(queue, queue.c.id.in_(ids)).with_hint(queue, "FORCE INDEX (PRIMARY)", "mysql")
+    return db.select(queue, db.among(queue.c.id, ids)).with_hint(queue, "FORCE INDEX (PRIMARY)", "mysql")
 
 
 def get(db: Session, ids: Collection[int]) -> list[RunRow]:
@@ -44,7 +45,7 @@ def lock_of_jobs(db: Session, jobs: Sequence[str]) -> list[RunRow]:
     """All of these jobs' unfinished runs but the lined-up ones."""
     # Found first and locked by id: InnoDB would otherwise lock an index entry before its row, and claims the reverse.
     query = select(queue.c.id).where(db.ours(queue), queue.c.state != LINED_UP)
-    return lock(db, [id for piece in chunks(jobs) for id in db.current_ids(query.where(queue.c.job.in_(piece)))])
+    return lock(db, [id for piece in chunks(jobs) for id in db.current_ids(query.where(db.among(queue.c.job, piece)))])
 
 
 def lock_line(db: Session, job: str, limit: int | None) -> list[RunRow]:
@@ -64,10 +65,9 @@ def owned_by(db: Session, owner: int, tokens: Sequence[int] | None = None) -> li
     return db.load(RunRow, query if tokens is None else query.where(queue.c.token.in_(tokens)))
 
 
-def owned_after(db: Session, owner: int, after: int, limit: int) -> list[RunRow]:
+def ids_owned_after(db: Session, owner: int, after: int, limit: int) -> list[int]:
     # Sorted here, or a planner would be tempted to walk the whole queue by its key.
-    ids = sorted(db.column(select(queue.c.id).where(queue.c.owner == owner)))
-    return sorted(get(db, [id for id in ids if id > after][:limit]), key=lambda run: run.id)
+    return sorted(id for id in db.column(select(queue.c.id).where(queue.c.owner == owner)) if id > after)[:limit]
 
 
 def owners(db: Session) -> set[int]:
@@ -79,7 +79,9 @@ def owners(db: Session) -> set[int]:
 def claims(db: Session, ids: Sequence[int]) -> dict[int, tuple[int | None, int]]:
     """By id: the token, and whether someone asked to cancel."""
     columns = select(queue.c.id, queue.c.token, queue.c.cancelling)
-    return {row[0]: (row[1], row[2]) for piece in chunks(ids) for row in db.rows(columns.where(queue.c.id.in_(piece)))}
+    return {
+        row[0]: (row[1], row[2]) for piece in chunks(ids) for row in db.rows(columns.where(db.among(queue.c.id, piece)))
+    }
 
 
 def timed_out(db: Session, now: int, limit: int) -> list[RunRow]:
@@ -132,7 +134,8 @@ def _throttled(task: str, bucket: str | None = None) -> list[ColumnElement[bool]
 def lock_throttled(db: Session, task: str, bucket: str, limit: int) -> list[RunRow]:
     query = select(queue.c.id).where(db.ours(queue), *_throttled(task, bucket))
     ids = db.column(query.order_by(queue.c.niceness, queue.c.queue_at).limit(limit))
-    return _lock(db, _by_id(db, ids).where(queue.c.state == THROTTLED), skip_locked=True) if ids else []
+    still_throttled = unindexed(db, queue.c.state) == THROTTLED
+    return _lock(db, _by_id(db, ids).where(still_throttled), skip_locked=True) if ids else []
 
 
 def has_throttled(db: Session, task: str, bucket: str) -> bool:
@@ -160,13 +163,17 @@ def add(db: Session, runs: Sequence[RunRow]) -> None:
     db.insert_numbered(queue, runs)
 
 
+def add_copies(db: Session, like: RunRow, arguments: Sequence[str]) -> None:
+    db.insert_copies(queue, like, "args", arguments)
+
+
 def rewrite(db: Session, runs: Sequence[RunRow]) -> None:
     db.upsert(queue, runs)
 
 
 def remove(db: Session, runs: Sequence[RunRow]) -> None:
     for piece in chunks([run.id for run in runs]):
-        db.execute(delete(queue).where(queue.c.id.in_(piece)))
+        db.execute(delete(queue).where(db.among(queue.c.id, piece)))
 
 
 def archive(db: Session, runs: Sequence[RunRow]) -> None:
@@ -176,5 +183,5 @@ def archive(db: Session, runs: Sequence[RunRow]) -> None:
 
 def restore(db: Session, runs: Sequence[RunRow]) -> None:
     for piece in chunks([run.id for run in runs]):
-        db.execute(delete(history).where(history.c.id.in_(piece)))
+        db.execute(delete(history).where(db.among(history.c.id, piece)))
     db.insert(queue, runs)

@@ -44,7 +44,7 @@ def remove(db: Session, instance_id: int) -> None:
 def published(db: Session, names: Collection[str] | None = None) -> list[TaskRow]:
     if names is None:
         return db.load(TaskRow, db.select(tasks).order_by(tasks.c.name))
-    queries = (db.select(tasks, tasks.c.name.in_(piece)) for piece in chunks(sorted(names)))
+    queries = (db.select(tasks, db.among(tasks.c.name, piece)) for piece in chunks(sorted(names)))
     return [task for query in queries for task in db.load(TaskRow, query)]
 
 
@@ -53,7 +53,9 @@ def publish(db: Session, rows: Sequence[TaskRow]) -> None:
 
 
 def lock_tasks(db: Session, names: Collection[str], *, skip_locked: bool = False) -> list[TaskRow]:
-    queries = (db.select(tasks, tasks.c.name.in_(piece)).order_by(tasks.c.name) for piece in chunks(sorted(names)))
+    queries = (
+        db.select(tasks, db.among(tasks.c.name, piece)).order_by(tasks.c.name) for piece in chunks(sorted(names))
+    )
     return [task for query in queries for task in db.load(TaskRow, query.with_for_update(skip_locked=skip_locked))]
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, Table, and_, exists, or_, select
+from sqlalchemy import ColumnElement, Select, Table, and_, or_, select
 
 from tocsin.rows import AWAITING, FINISHED, PENDING, RUNNING, SUCCEEDED, RunRow
-from tocsin.store.hints import ours_unindexed, unindexed
+from tocsin.store.hints import ours_unindexed, select_unindexed, unindexed
 from tocsin.store.session import Session, chunks, word
 from tocsin.store.tables import history, jobs, queue
 
@@ -30,7 +30,7 @@ def get(db: Session, run_id: int) -> RunRow | None:
 def finished(db: Session, ids: Collection[int], *, lock: bool = False) -> list[RunRow]:
     runs = []
     for piece in chunks(sorted(ids)):
-        query = db.select(history, history.c.id.in_(piece)).order_by(history.c.id)
+        query = select_unindexed(db, history).where(db.among(history.c.id, piece)).order_by(history.c.id)
         runs += db.load(RunRow, query.with_for_update() if lock else query)
     return runs
 
@@ -113,14 +113,3 @@ def skipped_for(db: Session, needed: int) -> list[RunRow]:
     """The runs that were skipped because this one did not succeed."""
     skipped = db.select(history, history.c.parent == needed, history.c.kind.in_(OCCURRENCE_KINDS))
     return db.load(RunRow, skipped)
-
-
-def has_unfinished_members(db: Session, source: int, gather: int) -> bool:
-    return bool(db.scalar(select(exists().where(queue.c.parent == source, queue.c.gather == gather))))
-
-
-def members(db: Session, source: int, gather: int) -> list[tuple[int, str, str, str | None]]:
-    """The id, task, state and result of the finished runs that `gather` waits for, in order."""
-    query = select(history.c.id, history.c.task, history.c.state, history.c.result)
-    found = db.rows(query.where(history.c.parent == source, history.c.gather == gather))
-    return sorted((row[0], row[1], row[2], row[3]) for row in found)

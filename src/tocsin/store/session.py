@@ -14,13 +14,13 @@ from tocsin.store.dialects.base import Dialect, Values, plainly
 from tocsin.store.tables import ROW_TYPES, STORED_FIELDS
 
 T = TypeVar("T")
-MAX_PARAMETERS = 900
+CHUNK = 2000
 _getter = cache(attrgetter)
 
 
 def chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    for start in range(0, len(items), MAX_PARAMETERS):
-        yield items[start : start + MAX_PARAMETERS]
+    for start in range(0, len(items), CHUNK):
+        yield items[start : start + CHUNK]
 
 
 def word(value: str) -> ColumnElement[str]:
@@ -77,6 +77,10 @@ class Session:
     def ours(self, table: Table) -> ColumnElement[bool]:
         return _in_namespace(table, self.namespace)
 
+    def among(self, column: ColumnElement[T], values: Sequence[T]) -> ColumnElement[bool]:
+        """`IN`, for one of `chunks`."""
+        return column == values[0] if len(values) == 1 else self.dialect.among(column, values)
+
     def select(self, table: Table, *conditions: ColumnElement[bool]) -> Select[Any]:
         """Whole rows of this namespace, for `load`."""
         return _whole_rows(table).where(self.ours(table), *conditions)
@@ -114,6 +118,14 @@ class Session:
         """Insert rows and fill in the ids that they were given."""
         for row, number in zip(rows, self.write(table, _all_but_id(table), rows, "number"), strict=True):
             row.id = number
+
+    def insert_copies(self, table: Table, like: object, column: str, values: Sequence[object]) -> None:
+        """Insert `like` once for each value of one column, without the cost of making every row in Python."""
+        shared = {name: getattr(like, name) for name in _all_but_id(table) if getattr(like, name) is not None}
+        shared.pop(column, None)
+        columns, same = (*shared, column), tuple(shared.values())
+        for piece in chunks(values):
+            self.dialect.write(self.conn, table, self.namespace, columns, [(*same, one) for one in piece], "insert")
 
     def write(self, table: Table, columns: tuple[str, ...], rows: Sequence[object], mode: str) -> list[int]:
         if not rows:

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import URL, Connection, Engine, Select, Table, text
+from sqlalchemy import URL, ColumnElement, Connection, Engine, Select, Table, text
 
 from tocsin.rows import dumps
 
@@ -93,6 +93,9 @@ class Dialect(ABC):
     @abstractmethod
     def promote(self, conn: Connection, namespace: str, now: int) -> None:
         """Make ready the timed runs that are due."""
+
+    def among(self, column: ColumnElement[Any], values: Sequence[Any]) -> ColumnElement[bool]:
+        return column.in_(values)
 
     def rows(self, conn: Connection, query: Select[*tuple[Any, ...]]) -> Sequence[Values]:
         return conn.execute(query).all()

@@ -7,7 +7,20 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, Integer, Table, text
+from sqlalchemy import (
+    ARRAY,
+    URL,
+    BigInteger,
+    ColumnElement,
+    Connection,
+    Engine,
+    Integer,
+    Table,
+    Text,
+    any_,
+    literal,
+    text,
+)
 
 from tocsin.rows import dumps
 from tocsin.store import tables
@@ -31,6 +44,7 @@ from tocsin.store.dialects.base import (
 CHANNEL = "tocsin"
 _MIGRATION_LOCK = 0x746F6373696E
 _ON_REQUEST = 2**62  # a threshold for preparing statements that is never reached
+_NUMBERS, _TEXTS = ARRAY(BigInteger, dimensions=1), ARRAY(Text, dimensions=1)
 _RUN_COLUMNS = ", ".join(tables.STORED_FIELDS[tables.queue])
 
 # The queue swings between empty and huge faster than its statistics follow. These settings leave the planner only
@@ -186,6 +200,9 @@ class PostgreSQL(Dialect):
 
     def promote(self, conn: Connection, namespace: str, now: int) -> None:
         _by_index(conn, _PROMOTE, {"namespace": namespace, "due_by": now})
+
+    def among(self, column: ColumnElement[Any], values: Sequence[Any]) -> ColumnElement[bool]:
+        return column == any_(literal([*values], _NUMBERS if isinstance(column.type, Integer) else _TEXTS))
 
     def note_growth(self, conn: Connection, table: Table) -> None:
         # Until autovacuum comes by, the planner takes the table for small, and reads all of it to find a few rows.

@@ -8,7 +8,19 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import URL, Column, Connection, Engine, Label, Select, Table, func, literal_column, select
+from sqlalchemy import (
+    URL,
+    Column,
+    ColumnElement,
+    Connection,
+    Engine,
+    Label,
+    Select,
+    Table,
+    func,
+    literal_column,
+    select,
+)
 
 from tocsin.rows import dumps
 from tocsin.store import tables
@@ -48,6 +60,7 @@ _PROMOTE = f"""UPDATE tocsin_queue SET state = 'ready' WHERE id IN (
     SELECT id FROM tocsin_queue INDEXED BY tocsin_queue_timed
     WHERE namespace = ? AND state = 'timed' AND queue_at <= ? ORDER BY queue_at LIMIT {PROMOTED_AT_ONCE})"""
 
+_VALUE: Select[Any] = select(literal_column("value"))
 _tasks_json = lru_cache(maxsize=16)(dumps)
 
 
@@ -134,6 +147,10 @@ class SQLite(Dialect):
 
     def promote(self, conn: Connection, namespace: str, now: int) -> None:
         _raw(conn).execute(_PROMOTE, (namespace, now))
+
+    def among(self, column: ColumnElement[Any], values: Sequence[Any]) -> ColumnElement[bool]:
+        # With a parameter for each value, every connection would keep a large statement for each length of list.
+        return column.in_(_VALUE.select_from(func.json_each(dumps(values))))
 
     def rows(self, conn: Connection, query: Select[*tuple[Any, ...]]) -> Sequence[Values]:
         found, columns = query.subquery(), query.selected_columns
