@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from math import inf
+from typing import NamedTuple
 
 from tocsin.engine.attempt import Attempt, Surroundings
 from tocsin.engine.catalog import Catalog
@@ -28,8 +29,15 @@ MAX_CLAIM = 2000
 LOOK_SECONDS = 0.05
 # The last look comes this long before a run is due, which leaves only the claim, or its commit, for the instant itself.
 GET_SET_SECONDS = 0.006
+# After a claim that left nothing behind, its handlers get the GIL before the next look does.
+HEAD_START_SECONDS = 0.001
 LIMITS_SECONDS = 1.0
 DOUBT_SECONDS = 600
+
+
+class Prospect(NamedTuple):
+    wait: float  # the seconds until there may be something to claim
+    ahead_to: int | None = None  # the instant of a timed run, in the store's time, if the claim is to come before it
 
 
 def _sleep_until(monotonic: float) -> None:
@@ -61,7 +69,6 @@ class Dispatcher(Role):
         self._who = Claimant(keeper.row.id, keeper.row.host, (), frozenset())
         self._limits_read_at = self._busy_until = -inf
         self._timer_at = inf  # when a timed run is due, if that is soon or past
-        self._ahead_to: int | None = None  # that instant in the store's time, if the claim is to be made before it
         self._fruitless = 0
         self._expecting = self._has_looked = False
         self._doubts: deque[tuple[int, float]] = deque(maxlen=200)  # claims that failed but may have been committed
@@ -75,15 +82,15 @@ class Dispatcher(Role):
         expecting, self._expecting = self._expecting, False
         if self._has_looked and (expecting or time.monotonic() >= self._timer_at):
             self._has_looked = False  # so that a stream of hints cannot keep timed runs waiting
-            self._claim(room)
-            return 0
-        if time.monotonic() >= self._busy_until and (wait := self._look()):
+            return self._claim(room) or 0
+        wait, ahead_to = self._look() if time.monotonic() >= self._busy_until else Prospect(0)
+        if wait:
             self._fruitless = 0
             return wait
-        is_ahead = self._ahead_to is not None  # then the timer may well be another instance's
-        if self._claim(room) or is_ahead:
+        pause = self._claim(room, ahead_to)
+        if pause is not None or ahead_to is not None:  # a timer that is claimed ahead may well be another instance's
             self._fruitless = 0
-            return 0
+            return pause or 0
         # Another instance was quicker, or holds a lock on what is due.
         self._fruitless += 1
         return 0 if self._fruitless == 1 else min(0.001 * 2 ** min(self._fruitless, 7), self._poll)
@@ -95,32 +102,30 @@ class Dispatcher(Role):
     def forget_limits(self) -> None:
         self._limits_read_at = -inf
 
-    def _look(self) -> float:
-        """The seconds until there may be something to claim."""
+    def _look(self) -> Prospect:
         outlook = claims.look(self._core, self._claimant())
         self._has_looked, self._timer_at = True, -inf if outlook.has_timed else inf
         if outlook.has_review and not outlook.has_timed:
             self.on_review_due()
         if outlook.has_timed or outlook.has_work:
             self._busy_until = time.monotonic() + LOOK_SECONDS
-            return 0
+            return Prospect(0)
         self._rush.end()
         wait = inf if outlook.next_at is None else (outlook.next_at - outlook.now) / SECOND
         if self._core.terms.horizon is not None or self._core.store.clock.manual:
-            return min(max(wait, GET_SET_SECONDS), self._poll)
+            return Prospect(min(max(wait, GET_SET_SECONDS), self._poll))
         if wait > GET_SET_SECONDS:
-            return min(wait - GET_SET_SECONDS, self._poll)
+            return Prospect(min(wait - GET_SET_SECONDS, self._poll))
         self._timer_at = time.monotonic() + wait
         who = self._claimant(needed_at=self._timer_at + GET_SET_SECONDS)
         # While it waited, a claim would hold SQLite's only write lock, or the locks of limited tasks.
         if not (self._core.store.dialect.one_writer or who.limited):
-            self._ahead_to = outlook.next_at
-            return 0
-        return max(self._timer_at - time.monotonic(), 1e-5)
+            return Prospect(0, ahead_to=outlook.next_at)
+        return Prospect(max(self._timer_at - time.monotonic(), 1e-5))
 
-    def _claim(self, room: int) -> bool:
-        """Whether it got anywhere."""
-        now, timer_at, ahead_to, self._ahead_to = time.monotonic(), self._timer_at, self._ahead_to, None
+    def _claim(self, room: int, ahead_to: int | None = None) -> float | None:
+        """The seconds until the next step, or none if it got nowhere."""
+        now, timer_at = time.monotonic(), self._timer_at
         who, token, lapses = self._claimant(needed_at=now), random_id(), self._keeper.lapses
         if promoting := now >= timer_at:
             self._timer_at = inf
@@ -137,7 +142,7 @@ class Dispatcher(Role):
             self._busy_until = -inf
             raise
         if runs is None:
-            return True
+            return 0
         if len(runs) < room:
             self._busy_until = -inf
         if len(runs) >= room and runs[-1].kind == "scheduled" and self._core.terms.horizon is None:
@@ -145,7 +150,9 @@ class Dispatcher(Role):
         else:
             self._rush.end()
         self._start(runs, lapses)
-        return bool(runs)
+        if not runs:
+            return None
+        return HEAD_START_SECONDS if len(runs) < room and self._core.terms.horizon is None else 0
 
     def _claimant(self, needed_at: float = -inf) -> Claimant:
         """For a claim at `needed_at`, it knows of the limits that other programs have lately declared."""
