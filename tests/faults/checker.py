@@ -18,9 +18,10 @@ def grouped(items, key):
 
 
 class Checker:
-    """Work that was asked for up to `until` must have finished."""
+    """The jobs were all there by `since`. Work that was asked for up to `until` must have finished."""
 
-    def __init__(self, journal, runs, ledger, until):
+    def __init__(self, journal, runs, ledger, since, until):
+        self.since = since.timestamp()
         self.journal, self.ledger, self.until = journal, ledger, until.timestamp()
         self.runs = {run.id: run for run in runs}
         self.owed = [run for run in runs if run.scheduled_for <= until]
@@ -54,6 +55,7 @@ class Checker:
     def figures(self):
         recoveries = [seconds for _, seconds in self._recoveries()] or [0]
         return {
+            "drops that met a write": len(self.journal.read("dropped")),
             "runs": len(self.owed),
             "attempts": len(self.attempts),
             "fan-outs gathered": sum(run.task == "gather" and run.state == "succeeded" for run in self.owed),
@@ -80,7 +82,7 @@ class Checker:
     def _lost_occurrences(self):
         for job in JOBS:
             records = self._records(job)
-            for at in range(min(records, default=int(self.until)), int(self.until) + 1):
+            for at in range(min([*records, int(self.since) + 1]), int(self.until) + 1):
                 if at not in records:
                     yield f"{job} has neither a run nor a record for {at}"
 

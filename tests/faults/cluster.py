@@ -62,6 +62,7 @@ class Host:
         delay = chance.choice([0, 0, 0.3])
         for statement in (chance.choice(WRITES), b"|".join(WRITES)):
             if self.link.drop_after(statement, lambda: time.sleep(delay)).wait(1):
+                self._journal.write("dropped")
                 break
         self.link.disarm()
 

@@ -38,7 +38,7 @@ def run(database, folder, *, faults, seed, broker=None, instances=3, sabotage=No
         store = server.url if server else f"sqlite:///{folder}/store.db"
         with Cluster(journal, store, server, broker, sabotage) as cluster:
             cluster.start(instances)
-            began = time.monotonic()
+            since, began = datetime.now(UTC), time.monotonic()
             waited = _inject(cluster, kinds, chance)
             seconds = time.monotonic() - began
             cluster.pace.producing = False
@@ -49,7 +49,7 @@ def run(database, folder, *, faults, seed, broker=None, instances=3, sabotage=No
         observer._core.store.close()
         with engine_for(store).connect() as conn:
             ledger = conn.exec_driver_sql("SELECT run, step FROM ledger").all()
-    checker = Checker(journal, runs, ledger, until)
+    checker = Checker(journal, runs, ledger, since, until)
     violations = checker.violations(timed) + [f"G6: instance {pid} ended by itself" for pid in died]
     figures = {"faults": len(kinds)} | {f"of them `{kind}`": kinds.count(kind) for kind in EVERYWHERE | ON_SERVERS}
     figures |= {"seconds": round(seconds), "of them waiting for the instances to catch up": round(waited)}

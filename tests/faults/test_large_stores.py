@@ -122,3 +122,33 @@ def test_pruning_does_not_wait_for_a_job_that_an_open_transaction_holds(store, e
         assert {run.job for run in app.runs()} == {"held"} and len(app.runs(state="succeeded")) == 4
     app.tick()
     assert len(app.runs(state="succeeded")) == 1
+
+
+def test_a_claim_reads_no_more_behind_many_throttled_runs(database, empty_database, make_app, clock):
+    def worker():
+        app = make_app(empty_database, clock=clock)
+        app.task(lambda: None, name="narrow", rate="3/m")
+        return app
+
+    def tick():
+        clock.advance("2m")
+        app = worker()
+        assert len(app.tick()) == 3
+        app._core.store.close()
+
+    app = worker()
+    app.enqueue_many("narrow", [None] * 7)
+    app._core.store.close()
+    tick()
+    behind_few = rows_read(database, empty_database, tick)
+    multiply(empty_database, tables.queue, "narrow")
+    assert behind_few > 0 and rows_read(database, empty_database, tick) < behind_few + ROWS / 5
+
+
+@pytest.mark.parametrize("database", ["postgres"])
+def test_the_planner_learns_of_many_new_jobs_at_once(empty_database, make_app, clock):
+    app = make_app(empty_database, clock=clock)
+    app.task(lambda: None, name="done")
+    app.add_jobs({"name": f"job-{number}", "task": "done", "schedule": "@yearly"} for number in range(5000))
+    with engine_for(empty_database).connect() as conn:
+        assert conn.exec_driver_sql("SELECT reltuples FROM pg_class WHERE relname = 'tocsin_jobs'").scalar() == 5000

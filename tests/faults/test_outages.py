@@ -9,7 +9,7 @@ from sqlalchemy import make_url
 from tests.faults import programs
 from tests.faults.proxy import COMMIT, Proxy
 from tests.faults.servers import pgbouncer, private_server
-from tests.services import PORTS
+from tests.services import PORTS, engine_for
 from tests.support import wait_for
 from tocsin import Every, Retry, StoreError, current
 
@@ -91,6 +91,15 @@ def test_everything_works_behind_pgbouncer_in_transaction_mode(empty_database, m
         for app in apps:
             assert app.health().problems == []
             app.stop()
+
+
+@pytest.mark.parametrize("database", ["postgres"])
+@pytest.mark.parametrize(("threshold", "prepares"), [(5, True), (None, False)])
+def test_an_engine_that_forbids_prepared_statements_gets_none(empty_database, make_app, threshold, prepares):
+    app = make_app(engine_for(empty_database, connect_args={"prepare_threshold": threshold}))
+    app.enqueue("work")
+    prepared = app._core.store.read(lambda db: db.ask("SELECT statement FROM pg_prepared_statements"))
+    assert bool(prepared) == prepares
 
 
 @pytest.mark.parametrize("database", ["sqlite"])

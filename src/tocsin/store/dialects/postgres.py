@@ -160,7 +160,8 @@ class PostgreSQL(Dialect):
         # A pooler makes up the process id that it reports, and loses prepared statements. Even without one only
         # inserts ask to be prepared, as a query's kept plan would not suit every size of the queue.
         is_direct = raw.execute("SELECT pg_backend_pid()", prepare=False).fetchone()[0] == raw.info.backend_pid
-        raw.prepare_threshold = _ON_REQUEST if is_direct else None
+        is_allowed = raw.prepare_threshold is not None  # a user's engine may forbid it
+        raw.prepare_threshold = _ON_REQUEST if is_direct and is_allowed else None
         # Behind PgBouncer any connection may be handed notices, which psycopg would keep for ever.
         raw.add_notify_handler(_ignore)
 
