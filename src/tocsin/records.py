@@ -13,6 +13,7 @@ from tocsin.schedules import Schedule, from_spec, to_spec
 from tocsin.times import from_micros
 
 RUN_STATES = ("pending", "running", "awaiting_input", "succeeded", "failed", "skipped", "cancelled")
+JOB_TROUBLES = ("failing", "overdue")  # listings take these as they take a state
 JOB_STATES = ("active", "paused", "disabled", "pending_approval", "done", "retired")
 
 

@@ -70,6 +70,22 @@ def test_the_json_log_is_all_json(tocsin):
     assert "shop" in {record["logger"] for record in records}
 
 
+def test_warnings_join_the_json_log_and_alerts_go_where_the_flag_says(tocsin, make_app):
+    more = """
+import warnings
+
+@app.task
+def tell(alert):
+    with warnings.catch_warnings(action="always"):
+        warnings.warn(alert.text)
+"""
+    Path("jobs.py").write_text(JOBS.replace("exit_on_failure=True, ", "") + more)
+    make_app().enqueue("fatal")
+    log = tocsin("run", "jobs.py", "--once", "--log", "json", "--notify", "tell").stderr
+    [warning] = [record for record in map(json.loads, log.splitlines()) if record["logger"] == "py.warnings"]
+    assert "fatal failed: MemoryError" in warning["message"]
+
+
 def test_only_and_tasks_narrow_the_work_and_a_fatal_task_exits_75(tocsin, make_app):
     app = make_app()
     app.enqueue("fatal")

@@ -1,11 +1,14 @@
 """`/metrics` and `/healthz`."""
 
+import threading
+
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import text
 from starlette.testclient import TestClient
 
 from tests.support import free_port, wait_for
 from tests.web.shop import LIMITS, on_each_database, words
+from tocsin import Retry
 from tocsin.web import create_app
 
 
@@ -45,6 +48,17 @@ def test_metrics_tell_of_outcomes_times_backlog_and_jobs(app, clock, shop, clien
     assert {name: found[name] for name in expected} == expected
     clock.advance("1h")
     assert scrape(client)["jobs_overdue"] == 1
+
+
+def test_a_retried_run_does_not_count_as_punctual(app, clock, client):
+    results = [0, 1, 1]
+    flaky = app.task(lambda: 1 / results.pop(0), name="flaky", retry=Retry(2, delay="10s"))
+    for _ in range(2):
+        flaky.enqueue()
+        clock.advance("1m")
+        app.tick()
+    expected = {"recent_runs succeeded flaky": 2, "recent_lateness_seconds mean flaky": 60}
+    assert scrape(client).items() >= expected.items()
 
 
 def test_a_long_history_cuts_off_only_what_was_listed_before_the_window(app, clock, client, monkeypatch):
@@ -94,3 +108,17 @@ def test_healthz_fails_while_this_processs_engine_cannot_work(make_app, store, e
         wait_for(lambda: "instance is in trouble" in client.get("/healthz").text)
         rename("away", "tocsin_jobs")
         wait_for(lambda: client.get("/healthz").status_code == 200)
+
+
+def test_healthz_fails_while_this_processs_engine_is_stuck(make_app, store, monkeypatch):
+    app, released = make_app(), threading.Event()
+    client = TestClient(create_app(app, auth=lambda request: None))
+    monkeypatch.setattr("tocsin.engine.planner.Planner.step", lambda _: released.wait(60) and 60)
+    with app:
+        assert client.get("/healthz").status_code == 200
+        with monkeypatch.context() as impatient:
+            impatient.setattr("tocsin.engine.role.STUCK_SECONDS", 0.2)
+            wait_for(lambda: any("planner has been stuck" in problem for problem in app.health().problems))
+            assert client.get("/healthz").status_code == 503
+            released.set()
+            wait_for(lambda: client.get("/healthz").status_code == 200)

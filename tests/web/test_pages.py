@@ -1,14 +1,18 @@
 """What the pages say, and what their forms do."""
 
 import re
+from datetime import timedelta
+from decimal import Decimal
 from html import unescape
 from typing import Annotated, Any
 
+import pytest
 from pydantic import BaseModel, Field, SecretStr
 from sqlalchemy import text
 
+from tests.support import wait_for
 from tests.web.shop import LIMITS, on_each_database, pages_of, words
-from tocsin import Await, Every, Timetable, current
+from tocsin import Await, Every, Once, Skip, Timetable, current
 from tocsin.actions import Shell
 
 
@@ -74,6 +78,62 @@ def test_a_failed_run_of_no_job_needs_attention_for_a_day(app, clock, client):
     assert "failed divide ZeroDivisionError" in words(client.get("/"))
     clock.advance("25h")
     assert "divide" not in words(client.get("/"))
+
+
+def test_the_overview_is_not_green_after_a_one_off_failed_or_a_night_was_missed(app, clock, client):
+    app.job("@hourly", name="hourly", misfire="skip")(lambda: None)
+    app.add_job("one-off", app.task(lambda: 1 / 0, name="divide", retry=1), Once(clock.now() + timedelta(minutes=1)))
+    app.tick()
+    clock.advance("90m")
+    with app:
+        wait_for(lambda: app.runs("one-off", state="failed") and app.runs("hourly", state="skipped"))
+        home = words(client.get("/"))
+        assert "Some work failed, some work was missed" in home
+        assert "failed one-off ZeroDivisionError" in home and "skipped hourly missed" in home
+        app.wait(app.run_now("hourly"))
+        assert "missed" not in words(client.get("/"))
+    assert "UTC UTC" not in words(client.get("/job?name=one-off"))
+
+
+def test_the_overview_is_not_green_while_work_finds_no_worker(app, clock, client):
+    app.enqueue("unknown")
+    clock.advance("6m")
+    with app:
+        assert "The backlog is over five minutes old" in words(client.get("/"))
+
+
+def test_a_failing_job_links_to_the_run_that_failed(app, client):
+    errors = [ValueError("disk"), Skip("holiday")]
+
+    @app.job("@daily", retry=1)
+    def nightly():
+        raise errors.pop(0)
+
+    for _ in range(2):
+        app.run_now("nightly")
+        app.tick()
+    [failed] = app.runs(state="failed")
+    for page in ("/", "/job?name=nightly"):
+        assert f"ValueError: disk #{failed.id}" in words(client.get(page))
+    assert [job["name"] for job in client.get("/api/v1/jobs?state=failing").json()] == ["nightly"]
+    assert client.get("/api/v1/jobs?state=overdue").json() == []
+
+
+@pytest.mark.parametrize(
+    ("error", "heading"),
+    [
+        (ValueError("no such table\n(Background: see the manual)"), "ValueError: no such table"),
+        (ExceptionGroup("several", [KeyError("first")]), "ExceptionGroup: several (1 sub-exception)"),
+    ],
+)
+def test_a_failed_attempt_is_headed_by_its_exception(app, client, error, heading):
+    @app.task(retry=1)
+    def fails():
+        raise error
+
+    run = fails.enqueue()
+    app.tick()
+    assert re.search(r"</span> (.*)</summary>", client.get(f"/runs/{run.id}").text)[1] == heading
 
 
 def test_clock_changes_are_marked(app, clock, client):
@@ -195,6 +255,33 @@ def test_a_form_gives_each_argument_its_type(app, client):
     (run,) = app.runs()
     expected = {"code": "007\nb", "weight": 1.5, "to": {"city": "Lyon"}, "fast": True, "note": "plain", "n": 1}
     assert run.args.items() >= expected.items()
+
+
+class Login(BaseModel):
+    user: str = Field(examples=["ada"])
+    password: SecretStr | None = None
+
+
+def test_no_page_shows_an_argument_that_is_a_secret(app, client):
+    @app.task
+    def remind(key: SecretStr, logins: list[Login]): ...
+
+    args = {"key": "hunter2", "logins": [{"user": "bob", "password": "hunter2"}]}
+    run = app.enqueue(remind, args)
+    app.add_job("added", remind, "@daily", args)
+    app.caller("user-1", limits=LIMITS).create_job("remind", {"every": "1h"}, args)
+    for page in (f"/runs/{run.id}", "/job?name=added", "/approvals"):
+        assert "bob" in (shown := client.get(page).text) and "hunter2" not in shown
+
+
+def test_a_form_keeps_a_decimals_digits_and_shows_a_models_keys(app, client):
+    @app.task
+    def pay(amount: Decimal, login: Login):
+        return str(amount)
+
+    assert '{"user": "ada", "password": null}' in words(client.get("/task?name=pay"))
+    client.post("/task?name=pay", data={"value.amount": "12345678901234567.90", "value.login": '{"user": "ada"}'})
+    assert [run.result for run in app.tick()] == ["12345678901234567.90"]
 
 
 def test_forms_for_groups_removal_and_rejection(app, shop, client):

@@ -15,6 +15,7 @@ from tocsin.policy import Retry
 from tocsin.records import Alert
 from tocsin.tasks import AnyTask, Task
 
+NOTIFIERS = "tocsin.notify."  # how the names of these tasks start
 # These log the URL, or whatever part of it they do not take for a secret.
 _TALKATIVE = ("apprise", "urllib3.connection", "urllib3.connectionpool")
 _WORD = re.compile(r"[^\W_]+")
@@ -35,7 +36,7 @@ def notifier(url: str) -> AnyTask:
         raise BadInput(f"bad notify URL {scheme}://…: Apprise does not know that service, or the rest is incomplete")
 
     def send(alert: Alert) -> None:
-        body = alert.text + (f" ({alert.count} times)" if alert.count > 1 else "")
+        body = alert.text + (f" (the latest of {alert.count} for the task {alert.task})" if alert.count > 1 else "")
         body += "" if alert.run_id is None else f"\nSee: tocsin show {alert.run_id}"
         title = f"Tocsin: {alert.text.partition(': ')[0]}"
         with _kept_from_the_log() as complaints:
@@ -46,7 +47,7 @@ def notifier(url: str) -> AnyTask:
 
     # A slow hash, since the URL may hold a guessable password.
     digest = scrypt(url.encode(), salt=b"tocsin", n=2**14, r=8, p=1, dklen=6).hex()
-    return Task(send, f"tocsin.notify.{scheme}.{digest}", {"retry": Retry(5), "priority": 100})
+    return Task(send, f"{NOTIFIERS}{scheme}.{digest}", {"retry": Retry(5), "priority": 100})
 
 
 @contextmanager

@@ -60,9 +60,11 @@ def whole_program(handler: logging.Handler) -> Iterator[None]:
     owner = root if log.propagate else log
     log.removeHandler(handler)
     owner.addHandler(handler)
+    logging.captureWarnings(owner is root)
     try:
         yield
     finally:
+        logging.captureWarnings(False)
         owner.removeHandler(handler)
         log.addHandler(handler)
         for other in replaced:

@@ -21,7 +21,7 @@ from tocsin.records import (
     stats_record,
     stored_schedule,
 )
-from tocsin.rows import DAWN, FAILED, PENDING, JobRow
+from tocsin.rows import DAWN, FAILED, PENDING, SKIPPED, JobRow, loads
 from tocsin.rules.jobs import ENDED
 from tocsin.rules.review import OVERDUE_AFTER
 from tocsin.rules.timeline import Timeline, job_schedule
@@ -32,8 +32,8 @@ from tocsin.times import from_micros
 
 COUNTED_RUNS = 100_000
 COUNTED_OVERDUE = jobs.COUNTED_OVERDUE
-TROUBLES = ("failing", "overdue")
 
+Spread = overview.Spread
 Tally = overview.Tally
 Trace = overview.Trace
 groups = overview.groups
@@ -52,6 +52,7 @@ class JobView:
         self.stats: Stats = stats_record(self.row, None)
         self.is_active = self.row.state == "active"
         self.failures_in_a_row = self.row.failures_in_a_row
+        self.last_failed: int | None = loads(self.row.stats, {}).get("last_failed")
 
     @property
     def schedule(self) -> Schedule | None:
@@ -112,7 +113,7 @@ class Attention:
     """The first few of each thing that a person should look at, and how the recent runs ended."""
 
     failing: list[JobView]
-    failed_runs: list[Run]  # those of no job, which no failing job stands for
+    mishaps: list[Run]  # failed or missed runs that no failing job stands for, and that no later run made up for
     outcomes: dict[str, int]
 
 
@@ -141,10 +142,25 @@ def figures(db: Session) -> Figures:
 
 
 def attention(db: Session, since: int, limit: int) -> Attention:
-    failed = runs.listing(db, state=FAILED, limit=10 * limit)
-    loose = [run_record(run) for run in failed if run.job is None and (run.finished_at or 0) > since]
     failing = [*map(JobView, overview.failing(db, limit))]
-    return Attention(failing, loose[:limit], overview.outcomes(db, since, COUNTED_RUNS))
+    mishaps = [run for state in (FAILED, SKIPPED) for run in _mishaps(db, state, since, limit, failing)]
+    return Attention(failing, mishaps, overview.outcomes(db, since, COUNTED_RUNS))
+
+
+def _mishaps(db: Session, state: str, since: int, limit: int, failing: Sequence[JobView]) -> list[Run]:
+    listed = {view.job.name for view in failing}
+    found = [
+        run
+        for run in runs.listing(db, state=state, limit=10 * limit)
+        if (run.finished_at or 0) > since and run.job not in listed and (state == FAILED or run.reason == "missed")
+    ]
+    names = [*dict.fromkeys(run.job for run in found if run.job)][: 2 * limit]
+    newest = {trace.job: trace.id for trace in overview.traces(db, names, DAWN, db.now(), 1)}
+    return [run_record(run) for run in found if run.job is None or newest.get(run.job) == run.id][:limit]
+
+
+def schema_of(db: Session, task: str) -> dict[str, Any]:
+    return next((loads(row.args_schema, {}) for row in roster.published(db, [task])), {})
 
 
 def tallies(db: Session, since: int) -> tuple[list[str], list[Tally]]:
@@ -156,13 +172,8 @@ def job_view(db: Session, name: str) -> JobView:
     return JobView(queries.job(db, name))
 
 
-def job_views(db: Session, state: str | None = None, **filters: Any) -> list[JobView]:
-    """`state` may also be one of `TROUBLES`."""
-    troubles: dict[str | None, Any] = {
-        "failing": {"failing": True},
-        "overdue": {"overdue_since": db.now() - OVERDUE_AFTER},
-    }
-    return [*map(JobView, jobs.listing(db, **troubles.get(state, {"state": state}), **filters))]
+def job_views(db: Session, **filters: Any) -> list[JobView]:
+    return [*map(JobView, queries.job_listing(db, **filters))]
 
 
 def count_troubles(db: Session) -> dict[str, int]:

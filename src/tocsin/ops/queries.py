@@ -50,8 +50,14 @@ def published_tasks(db: Session) -> list[TaskRow]:
     return [task for task in roster.published(db) if task.args_schema != "{}"]
 
 
+def job_listing(db: Session, state: str | None = None, **filters: Any) -> list[JobRow]:
+    """`state` may also be one of `JOB_TROUBLES`."""
+    if state == "overdue":
+        return jobs.listing(db, overdue_since=db.now() - OVERDUE_AFTER, **filters)
+    return jobs.listing(db, failing=True, **filters) if state == "failing" else jobs.listing(db, state=state, **filters)
+
+
 job_names = jobs.names
-job_listing = jobs.listing
 audit_trail = audit.listing
 
 

@@ -103,7 +103,7 @@ def _count_ended(board: Board) -> None:
     board.counted += ended
     board.runs[:] = [run for run in board.runs if run.state not in FINISHED]
     if pause_after is not None and job.failures_in_a_row >= pause_after and job.state not in jobs.ENDED:
-        why = f"{job.failures_in_a_row} runs failed in a row"
+        why = "a run failed" if job.failures_in_a_row == 1 else f"{job.failures_in_a_row} runs failed in a row"
         if jobs.hold(job, jobs.AUTOMATIC, why):
             jobs.settle_state(job, board.policy)
             board.events.append(("job.paused", why))

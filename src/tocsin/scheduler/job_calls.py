@@ -10,7 +10,18 @@ from tocsin.errors import BadInput, BadSchedule, NotFound, shown
 from tocsin.ops import backfill, jobs, queries, runs
 from tocsin.ops.work import Work
 from tocsin.policy import read_names
-from tocsin.records import JOB_STATES, AuditEntry, Job, Run, Stats, audit_record, job_record, run_record, stats_record
+from tocsin.records import (
+    JOB_STATES,
+    JOB_TROUBLES,
+    AuditEntry,
+    Job,
+    Run,
+    Stats,
+    audit_record,
+    job_record,
+    run_record,
+    stats_record,
+)
 from tocsin.rows import JobRow
 from tocsin.rules.jobs import EVERYTHING, HOLDERS, OPERATOR
 from tocsin.scheduler import checks
@@ -122,7 +133,7 @@ class JobCalls(Base):
         """By name. `search` looks in the names of jobs and tasks; `after` is the last name of the page before."""
         query = partial(
             queries.job_listing,
-            state=checks.word(state, "state", JOB_STATES),
+            state=checks.word(state, "state", (*JOB_STATES, *JOB_TROUBLES)),
             group_name=checks.name(group, "group"),
             task=None if task is None else checks.name(task_name(task), "task"),
             principal=checks.name(principal, "principal"),

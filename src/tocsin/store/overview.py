@@ -27,17 +27,22 @@ class Trace(NamedTuple):
     listed_at: int
 
 
+class Spread(NamedTuple):
+    """A time, in microseconds, over the runs for which it is known."""
+
+    runs: int
+    total: int
+    most: int
+
+
 class Tally(NamedTuple):
-    """The runs of one task that ended one way. Times are microseconds."""
+    """The runs of one task that ended one way."""
 
     task: str
     state: str
     runs: int
-    started: int
-    total_duration: int
-    max_duration: int
-    total_lateness: int
-    max_lateness: int
+    duration: Spread
+    lateness: Spread
 
 
 def jobs_by_state(db: Session) -> dict[str, int]:
@@ -59,7 +64,7 @@ def count_failing(db: Session) -> int:
 
 
 def failing(db: Session, limit: int) -> list[JobRow]:
-    """The jobs whose latest run failed, the longest streak first."""
+    """The jobs with a failed run and no success since, the longest streak first."""
     return db.load(JobRow, db.select(jobs, *is_failing()).order_by(jobs.c.failures_in_a_row.desc()).limit(limit))
 
 
@@ -98,17 +103,18 @@ def tallies(db: Session, since: int) -> list[Tally]:
     run = history.c
     duration = run.finished_at - run.started_at
     # A retry moves `due_at` past the first start, and that run's lateness is then unknown.
-    lateness = case((run.started_at > run.due_at, run.started_at - run.due_at), else_=0)
-    totals = (func.sum(duration), func.max(duration), func.sum(lateness), func.max(lateness))
+    lateness = case((run.started_at >= run.due_at, run.started_at - run.due_at))
+    totals = [total(time) for time in (duration, lateness) for total in (func.count, func.sum, func.max)]
     task = unindexed(db, run.task)
     found = []
     for state in sorted(FINISHED):
         ended = in_state(history, state)
         reach = _reach(db, LOOKED_BACK, *([] if state == SUCCEEDED else ended))
-        query = select(task.label("name"), func.count(), func.count(run.started_at), *totals).group_by(task)
+        query = select(task.label("name"), func.count(), *totals).group_by(task)
         query = query.where(db.ours(history), *ended, run.finished_at > since)
         for name, *numbers in db.rows(query if reach is None else query.where(run.listed_at >= min(reach, since))):
-            found.append(Tally(name, state, *(int(number or 0) for number in numbers)))
+            count, *times = (int(number or 0) for number in numbers)
+            found.append(Tally(name, state, count, Spread(*times[:3]), Spread(*times[3:])))
     return found
 
 

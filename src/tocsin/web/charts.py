@@ -98,7 +98,7 @@ def bars(runs: Sequence[Run]) -> dict[str, list[Bar]]:
     timed = [(run, run.started_at, run.finished_at) for run in reversed(runs) if run.started_at and run.finished_at]
     series = {
         "Duration": [(run, (end - start).total_seconds()) for run, start, end in timed],
-        "Lateness": [(run, max((start - run.due_at).total_seconds(), 0)) for run, start, _ in timed],
+        "Lateness": [(run, (start - run.due_at).total_seconds()) for run, start, _ in timed if start >= run.due_at],
     }
     return {name: _scaled(points) for name, points in series.items() if points}
 

@@ -14,7 +14,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from tocsin.errors import TocsinError
 from tocsin.ops import overview
-from tocsin.ops.overview import Tally
+from tocsin.ops.overview import Spread, Tally
 from tocsin.records import JOB_STATES
 from tocsin.rows import FINISHED, MINUTE, SECOND
 from tocsin.scheduler import Scheduler
@@ -70,7 +70,7 @@ class _Collector:
         by_state: dict[tuple[str, ...], int] = {(state,): figures.jobs.get(state, 0) for state in JOB_STATES}
         yield _labelled("jobs", "Jobs by state.", ["state"], by_state)
         yield _gauge("jobs_overdue", "Jobs with a run not started five minutes after it was due.", figures.overdue)
-        yield _gauge("jobs_failing", "Jobs whose latest run failed.", figures.failing)
+        yield _gauge("jobs_failing", "Jobs with a failed run and no success since.", figures.failing)
         yield _gauge("runs_running", "Runs under way.", figures.running)
         yield _gauge("runs_awaiting_input", "Runs that wait for a person.", figures.awaiting_input)
         yield _gauge("backlog_runs", "Runs that are due and wait for a worker or a limit.", figures.backlog)
@@ -81,17 +81,17 @@ class _Collector:
 def _recent(tasks: list[str], tallies: list[Tally]) -> Iterator[Metric]:
     labelled = set(tasks[:LABELLED_TASKS])
     runs: dict[tuple[str, ...], int] = {(task, state): 0 for task in sorted(labelled) for state in sorted(FINISHED)}
-    started: dict[str, list[Tally]] = defaultdict(list)
+    by_task: dict[str, list[Tally]] = defaultdict(list)
     for tally in tallies:
         task = tally.task if tally.task in labelled else OTHER_TASKS
         runs[task, tally.state] = runs.get((task, tally.state), 0) + tally.runs
-        if tally.started:
-            started[task].append(tally)
+        by_task[task].append(tally)
     yield _labelled("recent_runs", "Runs that finished in the last five minutes.", ["task", "outcome"], runs)
     for what, meaning in (("duration", "from first start to end"), ("lateness", "from due to first start")):
         values: dict[tuple[str, ...], float] = {}
-        for task, parts in started.items():
-            total = sum(getattr(part, f"total_{what}") for part in parts)
-            values[task, "mean"] = total / sum(part.started for part in parts) / SECOND
-            values[task, "max"] = max(getattr(part, f"max_{what}") for part in parts) / SECOND
+        for task, parts in by_task.items():
+            spreads: list[Spread] = [getattr(part, what) for part in parts]
+            if count := sum(spread.runs for spread in spreads):
+                values[task, "mean"] = sum(spread.total for spread in spreads) / count / SECOND
+                values[task, "max"] = max(spread.most for spread in spreads) / SECOND
         yield _labelled(f"recent_{what}_seconds", f"Of the recent runs, the time {meaning}.", ["task", "stat"], values)

@@ -8,13 +8,16 @@ from typing import Any, TypeVar
 from fastapi import APIRouter, Request, Response
 from pydantic import NonNegativeInt
 
+from tocsin.actions.notify import NOTIFIERS
 from tocsin.errors import NotFound, unknown
 from tocsin.ops import overview
-from tocsin.records import JOB_STATES, RUN_STATES, Run, TaskInfo
+from tocsin.records import JOB_STATES, JOB_TROUBLES, RUN_STATES, Job, Run, TaskInfo
+from tocsin.rules.review import OVERDUE_AFTER
 from tocsin.scheduler import Scheduler, checks
 from tocsin.sizes import is_name
 from tocsin.times import from_micros
 from tocsin.web import charts, schema_forms
+from tocsin.web.masking import masked
 from tocsin.web.parameters import App
 from tocsin.web.rendering import redirect, render
 
@@ -26,7 +29,7 @@ STRIP = 16
 CHARTED = 60
 FEW = 5
 GROUPS = 40
-STATES = (*overview.TROUBLES, *JOB_STATES)
+STATES = (*JOB_TROUBLES, *JOB_STATES)
 
 router = APIRouter()
 
@@ -36,10 +39,15 @@ def _paged(found: Sequence[T], size: int) -> dict[str, Any]:
     return {"rows": found[:size], "last": found[size - 1] if len(found) > size else None}
 
 
+def _arguments(app: Scheduler, record: Job | Run) -> Any:
+    return masked(record.args, app._read(partial(overview.schema_of, task=record.task)))
+
+
 def _page(request: Request, app: Scheduler, template: str, **values: Any) -> Response:
     """A form that was refused leaves its error and what was typed in the request, and its page shows them."""
     status, refusal = request.scope.get("tocsin.refusal", (200, {}))
-    return render(request, template, status, from_micros(app._read(overview.now)), **values, **refusal)
+    now = from_micros(app._read(overview.now))
+    return render(request, template, status, now, arguments_of=partial(_arguments, app), **values, **refusal)
 
 
 def _past_runs(app: Scheduler, before: int | None, limit: int, **filters: Any) -> list[Run]:
@@ -75,6 +83,7 @@ def home(request: Request, app: App, window: str = "", after: str = "") -> Respo
         counted_overdue=overview.COUNTED_OVERDUE,
         counted_runs=overview.COUNTED_RUNS,
         overdue=overdue[:FEW],
+        is_behind=figures.now - (figures.backlog_since or figures.now) > OVERDUE_AFTER,
         awaiting=app.runs(state="awaiting_input", limit=FEW) if figures.awaiting_input else [],
         timeline=timeline,
         windows=charts.WINDOWS,
@@ -150,7 +159,8 @@ def run(request: Request, app: App, run_id: int) -> Response:
 
 @router.get("/tasks")
 def tasks(request: Request, app: App, after: str = "") -> Response:
-    found = sorted((task for task in app.tasks() if task.name > after), key=lambda task: task.name)
+    own = (task for task in app.tasks() if not task.name.startswith(NOTIFIERS))
+    found = sorted((task for task in own if task.name > after), key=lambda task: task.name)
     return _page(request, app, "tasks.html", tasks=_paged(found, PAGE))
 
 

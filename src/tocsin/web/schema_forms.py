@@ -10,6 +10,7 @@ from pydantic_core import from_json
 from tocsin.errors import BadArguments, shown
 
 MORE = "more"  # the field for the names that a schema allows but does not list
+_NULL = {"type": "null"}
 _HINTS = {"string": "text", "integer": "whole number", "array": "JSON list", "object": "JSON object"}
 
 
@@ -43,7 +44,7 @@ class Field:
 def fields_of(schema: Mapping[str, Any]) -> list[Field]:
     examples = next((example for example in schema.get("examples", ()) if isinstance(example, dict)), {})
     return [
-        _field(name, _resolved(part, schema), name in schema.get("required", ()), examples)
+        _field(name, resolved(part, schema), name in schema.get("required", ()), examples, schema)
         for name, part in schema.get("properties", {}).items()
     ]
 
@@ -68,24 +69,38 @@ def _parse(text: str) -> Any:
     return from_json(text.removeprefix("\ufeff").encode(), allow_inf_nan=False)
 
 
-def _resolved(part: Any, schema: Mapping[str, Any]) -> dict[str, Any]:
+def resolved(part: Any, schema: Mapping[str, Any]) -> dict[str, Any]:
     """A property's schema, seen through `X | None` and through a reference."""
     if not isinstance(part, dict):
         return {}
-    options = [option for option in part.get("anyOf", ()) if option != {"type": "null"}]
+    options = [option for option in part.get("anyOf", ()) if option != _NULL]
     if len(options) == 1:
         part = options[0] | {key: value for key, value in part.items() if key != "anyOf"}
     return dict(schema.get("$defs", {}).get(part.get("$ref", "").rpartition("/")[2], {}) | part)
 
 
-def _field(name: str, part: Mapping[str, Any], required: bool, examples: Mapping[str, Any]) -> Field:
+def is_secret(part: Mapping[str, Any]) -> bool:
+    return bool(part.get("format") == "password")
+
+
+def _example(part: Mapping[str, Any]) -> Any:
+    return None if is_secret(part) else next(iter(part.get("examples", ())), part.get("default"))
+
+
+def _field(
+    name: str, part: Mapping[str, Any], required: bool, examples: Mapping[str, Any], schema: Mapping[str, Any]
+) -> Field:
     choices = part.get("enum") or ([True, False] if part.get("type") == "boolean" else [])
     kind = "choice" if choices else part.get("type", "json" if "oneOf" in part else "any")
     kind = kind if isinstance(kind, str) else "json"
-    secret = part.get("format") == "password"
-    value = None if secret else examples.get(name, next(iter(part.get("examples", ())), part.get("default")))
-    plain = isinstance(value, str) and kind == "string"
     hint = _HINTS.get(kind) or {"number": "number", "json": "JSON", "any": "JSON, or else text"}.get(kind, "")
+    if [option.get("type") for option in part.get("anyOf", ()) if option != _NULL] == ["number", "string"]:
+        kind, hint = "string", "number"  # a `Decimal`, which a float would round
+    secret = is_secret(part)
+    value = None if secret else examples.get(name, _example(part))
+    if value is None and required and part.get("properties"):
+        value = {key: _example(resolved(inner, schema)) for key, inner in part["properties"].items()}
+    plain = isinstance(value, str) and kind == "string"
     return Field(
         name=name,
         kind=kind,

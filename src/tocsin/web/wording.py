@@ -24,6 +24,8 @@ NOTICES = {
     "retry": "Queued again, with fresh attempts.",
     "provide": "Input sent. The run goes on.",
 }
+_FRAME = re.compile(r'^[ |]+File ".*', re.MULTILINE)
+_FLUSH = re.compile(r"^(?: +\| )?(\S.*)", re.MULTILINE)  # not indented, but for the bar of an exception group
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 # Characters that show as nothing or reorder their neighbours. The joiners stay, since scripts and emoji need them.
 _UNSEEN = re.compile("[\x7f-\x9f\u200b\u202a-\u202e\u2060-\u206f\ufeff\U000e0000-\U000e01ef]")
@@ -91,8 +93,13 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def last_line(text: str | None) -> str:
-    return (text or "").strip().rpartition("\n")[2][:300]
+def gist(error: str | None) -> str:
+    """The line of a traceback that names the exception, or else the last line."""
+    text = (error or "").strip()
+    line, after_frames = text.rpartition("\n")[2], _FRAME.split(text)[1:]
+    if after_frames and not line.startswith("Stopped by its timeout") and (named := _FLUSH.search(after_frames[-1])):
+        line = named[1]
+    return line[:300]
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
@@ -101,7 +108,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "local": local,
     "in_words": in_words,
     "counted": counted,
-    "last_line": last_line,
+    "gist": gist,
     "instant": from_micros,
     "number": "{:,}".format,
     "words": lambda word: word.replace("_", " "),
