@@ -57,6 +57,8 @@ def _starred(task: str) -> BadArguments:
 
 
 class Arguments:
+    _by_name: bool | None = None  # whether a field that has an alias may also be given by its name
+
     def __init__(self, task: str, function: Callable[..., object], *, secret: bool = False) -> None:
         self._task = task
         self._function = function
@@ -127,7 +129,7 @@ class Arguments:
 
     def _validate(self, text: str, secret: bool) -> BaseModel:
         try:
-            return self._model.model_validate_json(text)
+            return self._model.model_validate_json(text, by_name=self._by_name)
         except ValidationError as error:
             cause = explain(error, hide_values=secret)
             raise BadArguments(f"bad arguments for {self._task!r}: {cause}") from None

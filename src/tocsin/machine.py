@@ -24,6 +24,8 @@ State = TypeVar("State", bound=Callable[[Any], Any])
 class _ModelArguments(Arguments):
     """The arguments are the model's fields, or the model as one value."""
 
+    _by_name = True
+
     def __init__(self, task: str, function: Callable[..., object], model: type[BaseModel], *, secret: bool) -> None:
         super().__init__(task, function, secret=secret)
         self.names = [field.alias or name for name, field in model.model_fields.items()]
@@ -60,7 +62,15 @@ class Machine(Task[..., Any], Generic[M]):
     def __init__(self, name: str, model: type[M], options: Mapping[str, Any]) -> None:
         if not (isinstance(model, type) and issubclass(model, BaseModel)):
             raise BadInput(f"machine {name!r}: its data must be a pydantic model, not {shown(model)}")
+        for hidden in (key for key, field in model.model_fields.items() if field.exclude):
+            raise BadInput(f"machine {name!r}: the field {hidden!r} has `exclude`, so no checkpoint would hold it")
         self._model = model
+        self._field_names = {
+            key: own
+            for own, field in model.model_fields.items()
+            for key in (own, field.alias, field.validation_alias)
+            if isinstance(key, str)
+        }
         self._states: dict[str, Callable[[M], Any]] = {}
         super().__init__(self._step, name, options)
         self._arguments = _ModelArguments(name, self._step, model, secret=self._options.get("keep_args") == "never")
@@ -96,16 +106,19 @@ class Machine(Task[..., Any], Generic[M]):
         name, data = run.checkpoint["state"], run.checkpoint["data"]
         if name not in self._states:
             raise Fail(f"the machine {self.name!r} has no state {name!r} any more; its data is kept in the checkpoint")
-        provided = {key: value for key, value in (run.input or {}).items() if key in self._arguments.names}
+        provided = {
+            self._field_names[key]: value for key, value in (run.input or {}).items() if key in self._field_names
+        }
         try:
-            return self._states[name], self._model.model_validate_json(json.dumps(data | provided))
+            return self._states[name], self._model.model_validate_json(json.dumps(data | provided), by_name=True)
         except ValidationError as error:
             if provided and "awaits" in run.checkpoint:  # or `retry` would meet the same input for ever
                 run.save(run.checkpoint | {"awaits": run.checkpoint["awaits"] | {"again": True}})
             raise Fail(f"in state {name!r} the data does not fit {self._model.__name__}: {explain(error)}") from None
 
     def _transition(self, answer: object, data: M) -> Any:
-        plain = data.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False)
+        # A checkpoint goes by the fields' names, since an alias may be one for writing only.
+        plain = data.model_dump(mode="json", by_alias=answer is None, round_trip=True, warnings=False)
         if answer is not None and "writeOnly" in self._arguments.schema and "*" * 10 in repr(plain):
             raise Fail(f"a secret in {self._model.__name__} would reach the next state as stars: make it a plain field")
         match answer:
@@ -132,7 +145,7 @@ class Machine(Task[..., Any], Generic[M]):
         """Awaited names take their types from the data, so that `provide` refuses what the data could not hold."""
         if isinstance(fields, type | InputSchema):
             return fields
-        own = {field.alias or name: field.rebuild_annotation() for name, field in self._model.model_fields.items()}
+        own = {key: self._model.model_fields[name].rebuild_annotation() for key, name in self._field_names.items()}
         types: dict[str, Any] = {name: (own.get(name, Any), ...) for name in fields}
         return create_model("Input", **types)
 

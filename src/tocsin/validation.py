@@ -1,10 +1,11 @@
 """Field types that policies and settings share, and pydantic's and jsonschema's errors in our words."""
 
 from collections.abc import Mapping
-from datetime import timedelta
+from datetime import datetime, time, timedelta
+from functools import cache, partial
 from typing import Annotated, Any
 
-from pydantic import PlainSerializer, PlainValidator, ValidationError
+from pydantic import PlainSerializer, PlainValidator, TypeAdapter, ValidationError
 
 from tocsin.errors import BadInput, shown
 from tocsin.times import format_duration, parse_duration
@@ -53,14 +54,28 @@ def explain(error: ValidationError, *, hide_values: bool = False) -> str:
     return "; ".join(problems)
 
 
+@cache
+def _formats() -> Any:
+    """The formats of times mean what pydantic, which will read them, takes them to mean."""
+    from jsonschema import FormatChecker
+
+    def parses(adapter: TypeAdapter[Any], value: object) -> bool:
+        return not isinstance(value, str) or adapter.validate_strings(value) is not None
+
+    checker = FormatChecker()
+    for name, kind in {"date-time": datetime, "time": time, "duration": timedelta}.items():
+        checker.checks(name, ValidationError)(partial(parses, TypeAdapter(kind)))
+    return checker
+
+
 def mismatch(value: object, schema: Mapping[str, Any], *, hide_values: bool = False) -> str | None:
     """Why `value` does not fit a JSON Schema that another process published, if it does not."""
-    from jsonschema import Draft202012Validator, FormatChecker
+    from jsonschema import Draft202012Validator
     from jsonschema.exceptions import best_match
     from referencing import Registry
 
     # The empty registry keeps a `$ref` in the store from being fetched.
-    validator = Draft202012Validator(schema, format_checker=FormatChecker(), registry=Registry())
+    validator = Draft202012Validator(schema, format_checker=_formats(), registry=Registry())
     problem = best_match(validator.iter_errors(value))
     if problem is None:
         return None

@@ -1,7 +1,8 @@
+from datetime import datetime
 from typing import Annotated
 
 import pytest
-from pydantic import AfterValidator, BaseModel, SecretStr
+from pydantic import AfterValidator, BaseModel, Field, SecretStr
 
 from tocsin import Await, BadInput, Continue, Retry, current
 
@@ -169,3 +170,44 @@ def test_a_secret_never_reaches_the_next_state_as_stars(make_app, clock):
 
     machine.enqueue(token="abc")
     assert "as stars" in app.tick()[0].reason
+
+
+class Line(BaseModel):
+    count: int = Field(0, serialization_alias="Count")
+
+
+class Aliased(BaseModel):
+    total: int = Field(0, serialization_alias="Total")
+    line: Line = Line()
+    is_gift: bool = Field(False, alias="isGift")
+    is_ok: bool = Field(False, alias="isOk")
+    when: datetime | None = None
+
+
+@pytest.mark.parametrize("awaited", ["is_ok", "isOk"])
+def test_aliases_lose_neither_data_nor_input(make_app, clock, awaited):
+    app = make_app("memory", clock=clock)
+    machine = app.machine("aliased", Aliased)
+
+    @machine.state
+    def ask(data):
+        return Await(then=end, fields=[awaited, "when"])
+
+    @machine.state
+    def end(data): ...
+
+    run = machine.enqueue(total=5, line={"count": 2}, is_gift=True)
+    app.tick()
+    with pytest.raises(BadInput, match="when: 'tomorrow' is not"):
+        app.provide(run, {awaited: True, "when": "tomorrow"})
+    app.provide(run, {awaited: True, "when": "2027-02-01 09:00"})
+    expected = {"Total": 5, "line": {"Count": 2}, "isGift": True, "isOk": True, "when": "2027-02-01T09:00:00"}
+    assert app.tick()[0].result == expected
+
+
+def test_a_field_that_no_checkpoint_would_hold_is_refused(make_app):
+    class Hidden(BaseModel):
+        token: str = Field("", exclude=True)
+
+    with pytest.raises(BadInput, match="'token' has `exclude`"):
+        make_app("memory").machine("hidden", Hidden)
