@@ -5,6 +5,7 @@ import pytest
 
 from tests.support import wait_for
 from tocsin import BadInput, Conflict, Fail, NotFound, current
+from tocsin.ops import pruning
 
 
 def one(runs):
@@ -88,11 +89,11 @@ def test_a_failed_element_fails_the_gathering_run_and_retrying_it_retries_both(a
         app.retry(total)
 
     numbers.broken.clear()
-    app.retry(second)
+    app.retry(third)
     assert app.get_run(total).state == "pending"
     app.tick()
-    assert app.get_run(total).reason == f"run {third.id} of 'square' failed"
-    app.retry(third)
+    assert app.get_run(total).reason == f"run {second.id} of 'square' failed"
+    app.retry(second)
     app.tick()
     assert app.get_run(total).result == [1, 4, 9]
 
@@ -205,6 +206,44 @@ def test_a_group_is_pruned_as_one(app, numbers, clock):
     assert app.runs() == []
     with pytest.raises(NotFound):
         app.get_run(source)
+
+
+def test_a_map_is_stored_whole_and_in_order_over_several_statements(app, numbers, monkeypatch):
+    monkeypatch.setattr("tocsin.store.session.CHUNK", 2)
+    numbers.enqueue([5, 4, 3, 2, 1])
+    app.tick()
+    assert one(app.runs(task="total")).result == [25, 16, 9, 4, 1]
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+def test_results_that_are_too_large_to_gather_are_not_even_read(app, monkeypatch):
+    monkeypatch.setattr("tocsin.store.groups.LARGEST_VALUE", 2 * 2**20)
+    monkeypatch.delattr("tocsin.store.groups.results")
+    source = app.task(lambda: [0] * 10, name="source")
+    app.pipe(source, map=app.task(lambda _: "x" * 200_000, name="large"), then="total")
+    source.enqueue()
+    app.tick()
+    assert "take 2,000,020 bytes, too much for the store's limit" in one(app.runs(task="total")).reason
+
+
+def test_a_group_that_is_retried_just_as_it_is_pruned_stays_whole(app, numbers, clock, monkeypatch):
+    numbers.broken.add(2)
+    numbers.enqueue([1, 2])
+    app.tick()
+    numbers.broken.clear()
+    clock.advance("31d")
+    prunable = pruning._prunable
+
+    def retry_after_looking(*arguments, **options):
+        found = prunable(*arguments, **options)
+        for failed in app.runs(task="square", state="failed"):
+            app.retry(failed)
+        return found
+
+    monkeypatch.setattr(pruning, "_prunable", retry_after_looking)
+    app.tick()
+    app.tick()
+    assert one(app.runs(task="total")).result == [1, 4] and len(app.runs()) == 4
 
 
 def test_a_group_that_starts_from_another_is_pruned_too(app, clock):

@@ -113,16 +113,16 @@ def collect(work: Work, gathering: RunRow) -> None:
     if unsuccessful := groups.first_unsuccessful(*group):
         gathering.end(FAILED, _blame(*unsuccessful), work.now)
         return
-    each = groups.results(*group)
-    if len(each) != gathering.notes.get("gathers"):
-        gathering.end(FAILED, "some of the runs that it gathers were pruned", work.now)
-        return
+    excess = groups.excess_of_results(*group)
+    each = [] if excess else groups.results(*group)
     results = ",".join(result or "null" for result in each)
-    if excess := groups.excess(work.db, results):
+    if excess := excess or groups.excess(work.db, results):
         gathering.end(FAILED, f"the results that it gathers take {excess}", work.now)
-        return
-    gathering.args = first_argument(work, gathering.task, f"[{results}]")
-    gathering.wait_until(work.now, work.now)
+    elif len(each) != gathering.notes.get("gathers"):
+        gathering.end(FAILED, "some of the runs that it gathers were pruned", work.now)
+    else:
+        gathering.args = first_argument(work, gathering.task, f"[{results}]")
+        gathering.wait_until(work.now, work.now)
 
 
 def _blame(run_id: int, task: str, state: str) -> str:

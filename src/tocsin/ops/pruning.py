@@ -10,7 +10,7 @@ from tocsin.errors import TocsinError
 from tocsin.ops.core import Core
 from tocsin.policy import merged
 from tocsin.rows import DAWN
-from tocsin.store import buckets, jobs, pruning, roster
+from tocsin.store import buckets, groups, jobs, pruning, roster
 from tocsin.store.pruning import Old
 from tocsin.store.runs import OCCURRENCE_KINDS, Place
 from tocsin.store.session import Session
@@ -58,8 +58,10 @@ def _prune_runs(core: Core, find: Callable[..., list[Old]], cutoff: int) -> Iter
         after = (old[-1].place, old[-1].id)
         old, sources = core.store.read(partial(_prunable, old=old, cutoff=cutoff))
         for source in sources:
-            while core.store.write(partial(pruning.delete_members, source=source, limit=BATCH)):
+            while deleted := core.store.write(partial(_delete_members, source=source)):
                 yield
+            if deleted is None:
+                old = [run for run in old if run.id != source]
         if old:
             core.store.write(partial(_delete_runs, old=old))
         yield
@@ -71,6 +73,12 @@ def _prunable(db: Session, old: list[Old], cutoff: int) -> tuple[list[Old], set[
     last_runs = pruning.last_runs(db, sorted({run.job for run in old if run.job}))
     kept = last_runs | {source for source in sources if not pruning.is_group_over(db, source, cutoff)}
     return [run for run in old if run.id not in kept], sources - kept
+
+
+def _delete_members(db: Session, source: int) -> int | None:
+    """None if `retry` has just brought the group back to life."""
+    groups.lock_source(db, source)
+    return None if pruning.is_group_going(db, source) else pruning.delete_members(db, source, BATCH)
 
 
 def _delete_runs(db: Session, old: list[Old]) -> None:

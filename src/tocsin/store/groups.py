@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, exists, select
+from sqlalchemy import ColumnElement, Select, exists, func, select
 
 from tocsin.rows import SUCCEEDED
 from tocsin.store.session import Session
@@ -12,6 +12,7 @@ MIB = 2**20
 # PostgreSQL's limit for a string in `jsonb`. SQLite takes more.
 LARGEST_VALUE = 256 * MIB
 REST_OF_ROW = MIB
+SMALL = MIB // 4
 
 
 def lock_source(db: Session, run_id: int) -> None:
@@ -43,9 +44,16 @@ def results(db: Session, source: int, gather: int) -> list[str | None]:
 
 def excess(db: Session, text: str) -> str | None:
     """In words, the limit that `text` is over. A write that was tried all the same would fail for ever."""
-    if len(text) < MIB // 4:
-        return None
-    size, escapes = len(text.encode()), sum(map(text.count, "\"'\\"))
+    return None if len(text) < SMALL else _excess(db, len(text.encode()), sum(map(text.count, "\"'\\")))
+
+
+def excess_of_results(db: Session, source: int, gather: int) -> str | None:
+    """Likewise at the least, without reading them: they may be too large for that too."""
+    size = int(db.scalar(_finished_members(source, gather, func.sum(func.length(history.c.result)))) or 0)
+    return None if size < SMALL else _excess(db, size, 0)
+
+
+def _excess(db: Session, size: int, escapes: int) -> str | None:
     limit, name = LARGEST_VALUE, "the store's limit for one value"
     if db.conn.dialect.name in ("mysql", "mariadb"):
         limit, name = db.ask("SELECT @@max_allowed_packet")[0][0], "the server's max_allowed_packet"

@@ -60,10 +60,13 @@ def group_sources(db: Session, ids: Sequence[int]) -> set[int]:
     return {source for query in queries for source in db.column(query)}
 
 
+def is_group_going(db: Session, source: int) -> bool:
+    return bool(db.scalar(select(exists().where(queue.c.parent == source, queue.c.gather.is_not(None)))))
+
+
 def is_group_over(db: Session, source: int, cutoff: int) -> bool:
-    unfinished = exists().where(queue.c.parent == source, queue.c.gather.is_not(None))
     recent = exists().where(history.c.parent == source, history.c.gather.is_not(None), history.c.finished_at >= cutoff)
-    return not db.scalar(select(or_(unfinished, recent)))
+    return not is_group_going(db, source) and not db.scalar(select(recent))
 
 
 def delete_members(db: Session, source: int, limit: int) -> int:
