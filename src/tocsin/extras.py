@@ -14,5 +14,5 @@ def needs_extra(extra: str, feature: str) -> Iterator[None]:
     except ImportError as error:
         raise MissingExtra(
             f"{feature} needs Tocsin's {extra!r} extra ({error.name or error} is missing): "
-            f"run pip install '.[{extra}]' in a clone of Tocsin"
+            f'install Tocsin again with it, as in pip install "/path/to/tocsin[{extra}]"'
         ) from error

@@ -241,6 +241,11 @@ def instance_record(row: InstanceRow, now: int) -> Instance:
     return Instance(row.program, row.host, bool(row.plans), bool(row.works), row.slots, started_at, heartbeat_at, live)
 
 
+def args_were_erased(run: Run) -> bool:
+    """A successor may also have none because it never got its source's result."""
+    return run.args is None and (run.kind != "piped" or run.started_at is not None)
+
+
 def as_json(record: Any) -> dict[str, Any]:
     """A record as the command line and the web API give it."""
     values = {item.name: getattr(record, item.name) for item in fields(record)}

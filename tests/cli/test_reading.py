@@ -165,3 +165,26 @@ def test_the_sql_of_migrate_makes_a_working_store(tocsin, past):
     assert "is up to date" in tocsin("migrate").stdout
     past.task(lambda: 7, name="seven").enqueue()
     assert [run.result for run in past.tick()] == [7]
+
+
+def test_planned_runs_do_not_hide_the_history(tocsin, make_app):
+    app = make_app()
+    app.task(lambda: None, name="work").enqueue()
+    app.add_jobs({"name": f"job-{number}", "task": "work", "schedule": "@yearly"} for number in range(3))
+    app.tick()
+    assert "add --before now" in tocsin("runs", "-n", 2).stderr
+    history = tocsin("runs", "-n", 2, "--before", "now").stdout
+    assert "succeeded" in history and "pending" not in history
+
+
+def test_a_large_map_shows_what_failed_in_it(tocsin, make_app):
+    app = make_app()
+    source = app.task(lambda: list(range(60)), name="source")
+    app.pipe(source, map=app.task(lambda n: 1 / n, name="each", retry=1), then="total")
+    run = source.enqueue()
+    app.tick()
+    [total] = app.runs(task="total")
+    shown = tocsin("show", run.id).stdout
+    assert "ZeroDivisionError" in shown and total.reason in shown
+    assert "erased" not in tocsin("show", total.id).stdout
+    assert len(tocsin("runs", "--parent", run.id).stdout.splitlines()) == 1 + 61

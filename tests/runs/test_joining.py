@@ -6,13 +6,13 @@ import uuid
 from contextlib import suppress
 
 import pytest
-from sqlalchemy import Column, Integer, MetaData, NullPool, Table, make_url, select
+from sqlalchemy import Column, Integer, MetaData, NullPool, Table, create_engine, make_url, select
 from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session, async_sessionmaker, create_async_engine
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
 from tests.services import engine_for
 from tests.support import wait_for
-from tocsin import BadInput, ClaimLost, Retry, TocsinError, current
+from tocsin import BadInput, ClaimLost, Retry, StoreError, TocsinError, current
 
 
 @pytest.fixture
@@ -191,3 +191,17 @@ def test_a_lost_claim_commits_nothing(make_app, clock, engine, orders):
         wait_for(lambda: refusals)
     run = app.get_run(run)
     assert (run.result, run.checkpoint, stored(engine, orders)) == ("resumed", None, [])
+
+
+@pytest.mark.parametrize("database", ["sqlite"])
+def test_each_mistake_with_a_connection_says_what_to_do(app, engine, orders, monkeypatch):
+    work = app.task(lambda: None, name="work")
+    work.enqueue()
+    with Session(binds={orders: engine}) as session, pytest.raises(BadInput, match="bind_arguments"):
+        work.options(connection=session).enqueue()
+    with create_engine("sqlite://", poolclass=NullPool).begin() as conn, pytest.raises(BadInput, match="use a file"):
+        work.options(connection=conn).enqueue()
+    monkeypatch.setattr("tocsin.store.database.PATIENCE_SECONDS", 0)
+    with engine.begin() as conn, pytest.raises(StoreError, match="pass it as connection="):
+        conn.execute(orders.insert().values(n=1))
+        work.enqueue()

@@ -65,7 +65,8 @@ def runs(
     job: OneJob = None,
     only_state: State = None,
     task: Task = None,
-    before: Annotated[str | None, Option(metavar="RUN_ID|T", help="Only those before this run or time.")] = None,
+    parent: Annotated[int | None, Option(metavar="RUN_ID", help="Only this run's children.")] = None,
+    before: Annotated[str | None, Option(metavar="RUN_ID|T|now", help="Only those before this run or time.")] = None,
     limit: options.Limit = 100,
     as_json: options.Json = False,
     store: options.Store = None,
@@ -73,15 +74,22 @@ def runs(
     target: options.AppTarget = None,
 ) -> None:
     """List runs, newest first, planned ones included."""
+    from tocsin.ops import overview
+    from tocsin.times import from_micros
+
     app = for_store(store, namespace, target)
-    found = app.runs(job=job, task=task, state=only_state, limit=limit, before=before)
+    now = from_micros(app._read(overview.now) + 1)
+    end = now if before and before.strip().lower() == "now" else before
+    found = app.runs(job=job, task=task, state=only_state, limit=limit, before=end, parent=parent)
     if as_json:
         say_records(found)
     elif not found:
         say("There are no runs.")
     else:
         say_runs(found, app._settings.tz)
-        if len(found) == limit:
+        if len(found) == limit and found[-1].scheduled_for > now:
+            say("These are planned. For the history, add --before now", err=True)
+        elif len(found) == limit:
             say(f"For older runs, add --before {found[-1].id}", err=True)
 
 

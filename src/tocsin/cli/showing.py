@@ -49,8 +49,13 @@ def show(
     if run.output:
         _say_section("Output", run.output)
     if children := app.runs(parent=run, limit=LISTED_CHILDREN + 1):
-        say("\nChildren" + (f" (the newest {LISTED_CHILDREN}):" if len(children) > LISTED_CHILDREN else ":"))
-        say_runs(children[:LISTED_CHILDREN], zone)
+        if len(children) > LISTED_CHILDREN:
+            say(f"\nChildren (the failed and the newest; for all, tocsin runs --parent {run.id}):")
+            failed = app.runs(parent=run, state="failed", limit=LISTED_CHILDREN)
+            children = [*{child.id: child for child in (*failed, *children)}.values()][:LISTED_CHILDREN]
+        else:
+            say("\nChildren:")
+        say_runs(children, zone)
 
 
 def _find(app: "Scheduler", what: str) -> "Run":
@@ -79,6 +84,8 @@ def _latest_started(app: "Scheduler", job: str) -> "Run":
 
 
 def _facts(run: "Run", zone: str) -> dict[str, object]:
+    from tocsin.records import args_were_erased
+
     return {
         "Run": f"{run.id} ({run.kind})",
         "Job": run.job,
@@ -96,7 +103,7 @@ def _facts(run: "Run", zone: str) -> dict[str, object]:
         "Exit code": run.exit_code,
         "Key": run.key,
         "Parent": run.parent and f"run {run.parent}",
-        "Arguments": "erased" if run.args is None else _json(run.args or None),
+        "Arguments": "erased" if args_were_erased(run) else _json(run.args or None),
         "Checkpoint": _json(run.checkpoint),
         "Result": _json(run.result),
     }

@@ -122,7 +122,7 @@ class Instance:
         for role in taking[:3]:
             role.join(began + 1 - time.monotonic())
         if self.runner.active:
-            log.info("stopping: waiting for %d runs to finish", len(self.runner.active))
+            log.info("stopping: waiting for the runs under way (%d) to finish", len(self.runner.active))
         stopped_at: dict[Attempt, float] = {}
         while [attempt for attempt in self.runner.active.copy() if self._waits_for(attempt, began, stopped_at)]:
             time.sleep(0.005)

@@ -11,3 +11,6 @@ __all__ = ["Scheduler", "Tasks"]
 
 class Scheduler(JobCalls, RunCalls, GuardCalls, Lifecycle):
     """A program's tasks and jobs, and its way to the store. Constructing and decorating do no I/O."""
+
+
+Scheduler.__init__.__qualname__ = "Scheduler.__init__"  # for Python's message about a wrong argument

@@ -218,6 +218,8 @@ class Store:
 
     def _failure(self, error: BaseException) -> StoreError:
         cause = " ".join(str(_cause(error)).partition("\nDETAIL")[0].split())[:500]
+        if self.dialect.is_contention(_cause(error)) and self.dialect.one_writer:
+            cause += ". If this code has a transaction open on that database, pass it as connection="
         return StoreError(f"the store {self.location.name} failed: {self.location.scrub(cause)}")
 
 

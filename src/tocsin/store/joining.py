@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sqlalchemy import Connection, event
+from sqlalchemy.exc import UnboundExecutionError
 
 from tocsin.errors import BadInput, shown
 
@@ -16,7 +17,11 @@ def joinable(connection: Any) -> Connection:
     from sqlalchemy.orm import Session, scoped_session
 
     if isinstance(connection, Session | scoped_session):
-        return connection.connection()
+        try:
+            return connection.connection()
+        except UnboundExecutionError:
+            advice = 'give session.connection(bind_arguments={"mapper": Model})'
+            raise BadInput(f"bad connection: the session is bound to no single database, so {advice}") from None
     if hasattr(connection, "run_sync") or type(connection).__name__ == "async_scoped_session":
         raise BadInput("an async connection or session needs the awaitable form of the call: await ….aio(…)")
     raise BadInput(f"bad connection {shown(type(connection).__name__)}: give a SQLAlchemy Connection or Session")

@@ -107,9 +107,11 @@ class Location:
         if conn.info.get(_STORE) == self._identity or not (self.in_memory or self.path):
             return
         file = conn.exec_driver_sql("PRAGMA database_list").all()[0].file
-        if not (file and self.path and Path(file).resolve() == self.path.resolve()):
+        if not file:
+            raise BadInput("connection= is to a database in memory, which a scheduler cannot share: use a file")
+        if not (self.path and Path(file).resolve() == self.path.resolve()):
             hint = ": in a test, give the connection's database to sandbox(app, store=…)" * self.in_memory
-            raise BadInput(f"connection= is to {file or 'a database in memory'}, but the store is {self.name}{hint}")
+            raise BadInput(f"connection= is to {file}, but the store is {self.name}{hint}")
         conn.info[_STORE] = self._identity
 
     def pool(self) -> Engine:

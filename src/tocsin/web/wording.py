@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from tocsin.errors import TocsinError
+from tocsin.records import args_were_erased
 from tocsin.schedules import Schedule
 from tocsin.times import from_micros, parse_zone
 
@@ -108,6 +109,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "local": local,
     "in_words": in_words,
     "counted": counted,
+    "args_were_erased": args_were_erased,
     "gist": gist,
     "instant": from_micros,
     "number": "{:,}".format,
