@@ -36,6 +36,7 @@ class Attempt:
     noticed = False  # the handler knows that it was asked to stop, so its return may not mean that it finished
     coroutine: "asyncio.Task[Any] | None" = None
     output: tuple[str, int | None] | None = None
+    has_ended = False  # its outcome may be in the store before its slot is free
     _in_transaction = False
 
     def __init__(self, run: RunRow, entry: Entry, policy: Policy, around: Surroundings) -> None:
@@ -52,7 +53,7 @@ class Attempt:
 
     def stop(self, reason: StopReason) -> bool:
         """From any thread. The first reason stands."""
-        if self.stop_reason is not None:
+        if self.stop_reason is not None or self.has_ended:
             return False
         self.stop_reason = reason
         if (coroutine := self.coroutine) is not None:

@@ -21,6 +21,6 @@ class Inspector(Role):
         claims = finish.requests(self._core, [attempt.run.id for attempt in attempts]) if attempts else {}
         for attempt in attempts:
             token, cancelling = claims.get(attempt.run.id, (None, 0))
-            if attempt in self._runner.active and (cancelling or token != attempt.run.token):
+            if cancelling or token != attempt.run.token:
                 stop_attempt(attempt, "cancel" if cancelling else "lease")
         return BUSY_SECONDS if attempts else IDLE_SECONDS

@@ -53,6 +53,7 @@ class Runner:
             thread.join(1)
 
     def end(self, attempt: Attempt, outcome: Outcome) -> None:
+        attempt.has_ended = True
         # In this order, so that an attempt is always in one place or the other.
         self._on_end(Report(attempt.run, attempt.policy, outcome, time.monotonic(), attempt.output))
         self.active.discard(attempt)
