@@ -7,7 +7,7 @@ from sqlalchemy import Engine, Pool, event
 
 from tests.services import engine_for
 from tests.support import wait_for
-from tocsin.store import tables
+from tocsin.store import queue, tables
 
 ROWS = 10_000
 STEPS_PER_UNIT = 10  # of SQLite's virtual machine, which takes at least this many for a row
@@ -152,3 +152,19 @@ def test_the_planner_learns_of_many_new_jobs_at_once(empty_database, make_app, c
     app.add_jobs({"name": f"job-{number}", "task": "done", "schedule": "@yearly"} for number in range(5000))
     with engine_for(empty_database).connect() as conn:
         assert conn.exec_driver_sql("SELECT reltuples FROM pg_class WHERE relname = 'tocsin_jobs'").scalar() == 5000
+
+
+@pytest.mark.parametrize("database", ["sqlite", "mysql"])
+def test_locking_many_runs_reads_no_others(database, empty_database, make_app, clock):
+    app = make_app(empty_database, clock=clock)
+    ids = [run.id for run in app.enqueue_many("wanted", [None] * 2000)]
+    app.enqueue("other")
+
+    def lock():
+        assert len(app._core.store.write(lambda db: queue.lock(db, ids))) == len(ids)
+        app._core.store.close()
+
+    app._core.store.close()
+    among_few = rows_read(database, empty_database, lock)
+    multiply(empty_database, tables.queue, "other")
+    assert among_few > 0 and rows_read(database, empty_database, lock) < among_few + ROWS / 5

@@ -94,8 +94,9 @@ class Dialect(ABC):
     def promote(self, conn: Connection, namespace: str, now: int) -> None:
         """Make ready the timed runs that are due."""
 
+    @abstractmethod
     def among(self, column: ColumnElement[Any], values: Sequence[Any]) -> ColumnElement[bool]:
-        return column.in_(values)
+        """The condition that a column has one of many values."""
 
     def rows(self, conn: Connection, query: Select[*tuple[Any, ...]]) -> Sequence[Values]:
         return conn.execute(query).all()

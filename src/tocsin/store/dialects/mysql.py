@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import URL, Connection, Table
+from sqlalchemy import URL, ColumnElement, Connection, Table, false, or_
 
 from tocsin.errors import StoreError
 from tocsin.store import tables
@@ -18,6 +18,7 @@ _READY = f"""FROM tocsin_queue FORCE INDEX (tocsin_queue_ready)
 _URGENT = "ORDER BY niceness, queue_at, id LIMIT %(limit)s"
 _FIRST_TASK = f"SELECT task {_READY} AND task >= %(start)s ORDER BY task LIMIT 1"
 _TASKS_ONE_BY_ONE = 20
+_LONGEST_LIST = 900
 _LOCK_WAIT_TIMEOUT, _DEADLOCK = 1205, 1213
 
 
@@ -82,6 +83,11 @@ class MySQL(Dialect):
                 # InnoDB reserves the ids of an INSERT whose row count it knows in one piece, and reports the first.
                 ids += range(result.lastrowid, result.lastrowid + step * len(piece), step)
         return ids
+
+    def among(self, column: ColumnElement[Any], values: Sequence[Any]) -> ColumnElement[bool]:
+        # MariaDB turns a list of a thousand into a join, which may read and lock the whole table.
+        starts = range(0, len(values), _LONGEST_LIST)
+        return or_(false(), *(column.in_(values[start : start + _LONGEST_LIST]) for start in starts))
 
     def lock_mark(self, conn: Connection, namespace: str, name: str) -> None:
         conn.exec_driver_sql(
