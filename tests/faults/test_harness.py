@@ -16,8 +16,12 @@ def test_the_guarantees_hold_under_every_kind_of_fault(database, tmp_path):
 
 def test_without_fencing_the_checker_finds_stale_writes(tmp_path):
     # Not on SQLite, where a process that freezes inside a write lets nobody take its runs.
-    _, violations = harness.run("postgres", tmp_path, faults=["freeze"] * 6, seed=1, sabotage="fencing", patience=0)
-    assert any(text.startswith("G5") and "overtaken" in text for text in violations), violations
+    # A frozen attempt must wake while its successor is still going, which a series of freezes can miss.
+    def violations(seed):
+        (folder := tmp_path / str(seed)).mkdir()
+        return harness.run("postgres", folder, faults=["freeze"] * 6, seed=seed, sabotage="fencing", patience=0)[1]
+
+    assert any(text.startswith("G5") and "overtaken" in text for seed in range(1, 6) for text in violations(seed))
 
 
 def test_without_the_job_lock_and_the_cursor_the_checker_finds_occurrences_with_two_runs(tmp_path):
