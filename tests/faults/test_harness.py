@@ -14,16 +14,19 @@ def test_the_guarantees_hold_under_every_kind_of_fault(database, tmp_path):
     assert figures["attempts"] > figures["faults"] and figures["fan-outs gathered"]
 
 
+def violations_after(sabotage, faults, tmp_path):
+    """Broken code still needs a race to go wrong, and one short series of faults can miss it."""
+    for seed in range(1, 6):
+        (folder := tmp_path / str(seed)).mkdir()
+        yield from harness.run("postgres", folder, faults=faults, seed=seed, sabotage=sabotage, patience=0)[1]
+
+
 def test_without_fencing_the_checker_finds_stale_writes(tmp_path):
     # Not on SQLite, where a process that freezes inside a write lets nobody take its runs.
-    # A frozen attempt must wake while its successor is still going, which a series of freezes can miss.
-    def violations(seed):
-        (folder := tmp_path / str(seed)).mkdir()
-        return harness.run("postgres", folder, faults=["freeze"] * 6, seed=seed, sabotage="fencing", patience=0)[1]
-
-    assert any(text.startswith("G5") and "overtaken" in text for seed in range(1, 6) for text in violations(seed))
+    violations = violations_after("fencing", ["freeze"] * 6, tmp_path)
+    assert any(text.startswith("G5") and "overtaken" in text for text in violations)
 
 
 def test_without_the_job_lock_and_the_cursor_the_checker_finds_occurrences_with_two_runs(tmp_path):
-    _, violations = harness.run("postgres", tmp_path, faults=["kill"], seed=1, sabotage="planning", patience=0)
-    assert any(text.startswith("G1") and "were started" in text for text in violations), violations
+    violations = violations_after("planning", ["kill"] * 3, tmp_path)
+    assert any(text.startswith("G1") and "were started" in text for text in violations)
