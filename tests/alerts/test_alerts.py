@@ -138,6 +138,19 @@ def test_an_alert_reaches_a_url_that_neither_the_store_nor_the_log_learns(store,
         app.add_job("added", "broken", "@daily", notify=[url])
 
 
+def test_a_folded_alert_does_not_blame_one_job_for_its_tasks_others(make_app, clock, receiver):
+    url, received = receiver
+    app = make_app("memory", clock=clock, notify=url)
+    app.task(broken)
+    for name in "abc":
+        app.add_job(name, "broken", "@yearly")
+        app.run_now(name)
+        app.tick()
+    clock.advance("1h")
+    app.tick()
+    assert received[-1]["message"].startswith("c failed: no disk (the latest of 2 for the task broken)")
+
+
 def test_an_undelivered_alert_says_why_without_the_url(make_app, clock, receiver, caplog):
     app = make_app("memory", clock=clock, notify=f"{receiver[0]}/revoked")
     app.task(broken).enqueue()
