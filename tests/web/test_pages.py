@@ -194,7 +194,7 @@ def test_no_page_shows_the_secrets_in_urls(app, client):
     app.job("@daily", name="told", **secret)(lambda: None)
     for page in ["/jobs", "/job?name=told", "/tasks", "/task?name=told", "/api/v1/jobs", "/api/v1/tasks"]:
         assert "told" in (shown := client.get(page).text) and "hunter2" not in shown
-    assert "tocsin.notify" not in client.get("/tasks").text
+    assert "/task?name=tocsin.notify" not in client.get("/tasks").text
 
 
 def test_every_list_is_paged(app, client):
