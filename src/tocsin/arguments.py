@@ -10,10 +10,10 @@ from typing import Annotated, Any, Unpack, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.fields import FieldInfo
-from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
 from tocsin.errors import BadArguments, BadInput, shown
+from tocsin.schemas import schema_for
 from tocsin.sizes import Sizes
 from tocsin.validation import explain
 
@@ -22,15 +22,6 @@ FIRST = "$first"
 _OTHERS = "**"
 _STARS = '"**********"'  # what pydantic writes for a secret
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-
-
-class _LenientSchema(GenerateJsonSchema):
-    """A parameter that JSON cannot express is fine as long as it keeps its default."""
-
-    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
-
-    def handle_invalid_for_json_schema(self, schema: object, error_info: str) -> dict[str, Any]:
-        return {}
 
 
 def args_text(task: str, args: object, sizes: Sizes) -> str:
@@ -119,7 +110,7 @@ class Arguments:
     def schema(self) -> str:
         if not self.names and not self._annotations:
             return json.dumps({"type": "object", "properties": {}, "additionalProperties": self.takes_any})
-        return json.dumps(self._model.model_json_schema(schema_generator=_LenientSchema))
+        return json.dumps(schema_for(self._model))
 
     def _passed(self, model: BaseModel) -> list[str]:
         """The function fills in its own defaults, unless one is a `Field(…)`."""

@@ -12,6 +12,7 @@ from tocsin.arguments import FIRST, Arguments, args_text
 from tocsin.context import current
 from tocsin.definitions import TAKES_WHOLE
 from tocsin.errors import BadArguments, BadInput, shown, unknown
+from tocsin.schemas import schema_for
 from tocsin.signals import Await, Continue, Fail, InputSchema, input_schema
 from tocsin.sizes import Sizes
 from tocsin.tasks import Task, is_async
@@ -53,7 +54,7 @@ class _ModelArguments(Arguments):
 
     @cached_property
     def schema(self) -> str:
-        return json.dumps(self._model.model_json_schema() | {TAKES_WHOLE: True})
+        return json.dumps(schema_for(self._model) | {TAKES_WHOLE: True})
 
 
 class Machine(Task[..., Any], Generic[M]):

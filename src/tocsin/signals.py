@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from tocsin.errors import BadInput, shown
+from tocsin.schemas import schema_for
 from tocsin.times import Duration, parse_duration
 
 
@@ -92,6 +93,6 @@ def input_schema(fields: Sequence[str] | type[BaseModel] | InputSchema) -> dict[
     if isinstance(fields, InputSchema):
         return fields
     if isinstance(fields, type):
-        return {"additionalProperties": False} | fields.model_json_schema()
+        return {"additionalProperties": False} | schema_for(fields)
     properties: dict[str, Any] = {name: {} for name in fields}
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}

@@ -1,9 +1,10 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
+from decimal import Decimal
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from tocsin import Await, BadInput, Conflict, current
 
@@ -11,6 +12,7 @@ from tocsin import Await, BadInput, Conflict, current
 class Answer(BaseModel):
     ok: bool
     until: date | None = None
+    refund: Decimal | None = Field(None, gt=0, decimal_places=2)
 
 
 def ask(fields=("ok",), timeout=None):
@@ -61,15 +63,26 @@ def test_the_wait_times_out(app, clock):
 
 @pytest.mark.parametrize(
     ("values", "message"),
-    [({}, "'ok' is a required"), ({"ok": "maybe"}, "maybe"), ({"ok": True, "okk": 1}, "okk"), ([1], "dict")],
+    [
+        ({}, "'ok' is a required"),
+        ({"ok": "maybe"}, "maybe"),
+        ({"ok": True, "okk": 1}, "okk"),
+        ([1], "dict"),
+        ({"ok": True, "until": "soon"}, "until: 'soon' is not a 'date'"),
+        ({"ok": True, "refund": "12,50"}, "refund: '12,50': .* valid decimal"),
+        ({"ok": True, "refund": "NaN"}, "refund: 'NaN': .* finite"),
+        ({"ok": True, "refund": "-5"}, "refund: '-5': .* greater than 0"),
+        ({"ok": True, "refund": "1.005"}, "refund: '1.005': .* 2 decimal places"),
+        ({"ok": True, "refund": 1.005}, "refund: 1.005: .* 2 decimal places"),
+    ],
 )
 def test_bad_input_is_refused_and_the_run_waits_on(make_app, clock, values, message):
     app = make_app("memory", clock=clock)
     run = park(app, fields="model")
     with pytest.raises(BadInput, match=message):
         app.provide(run, values)
-    app.provide(run, {"ok": False, "until": date(2027, 2, 1)})
-    assert app.tick()[0].result[1] == {"ok": False, "until": "2027-02-01"}
+    app.provide(run, {"ok": False, "until": date(2027, 2, 1), "refund": Decimal("12.50")})
+    assert app.tick()[0].result[1] == {"ok": False, "until": "2027-02-01", "refund": "12.50"}
 
 
 def test_of_two_simultaneous_answers_one_wins_and_the_other_is_told(app, make_app, clock):

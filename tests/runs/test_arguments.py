@@ -121,7 +121,7 @@ def test_another_program_checks_against_the_published_schema(file_store, make_ap
     worker, sender = make_app(clock=clock), make_app(clock=clock)
 
     @worker.task(priority=4)
-    def send(to: Annotated[str, Field(examples=["ada@example.com"])], copies: int = 1): ...
+    def send(to: Annotated[str, Field(examples=["ada@example.com"])], copies: int = 1, fee: Decimal = Decimal(0)): ...
 
     worker.tick()
     (published,) = sender.tasks()
@@ -130,7 +130,9 @@ def test_another_program_checks_against_the_published_schema(file_store, make_ap
     for args, cause in [({}, "'to'"), ({"to": "a", "copies": "many"}, "copies"), ({"to": "a", "cc": "b"}, "cc")]:
         with pytest.raises(BadArguments, match=cause):
             sender.enqueue("send", args)
-    sender.enqueue("send", {"to": "a"})
+    with pytest.raises(BadArguments, match="valid decimal"):
+        sender.enqueue("send", {"to": "a", "fee": "1,50"})
+    sender.enqueue("send", {"to": "a", "fee": "1.50"})
     assert [run.state for run in worker.tick()] == ["succeeded"]
 
 

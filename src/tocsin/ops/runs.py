@@ -9,8 +9,8 @@ from tocsin.ops.work import Work
 from tocsin.rows import AWAITING, CANCELLED, FAILED, RUNNING, RunRow, loads, new_run
 from tocsin.rules.jobs import check_can_run, run_of
 from tocsin.rules.turns import wait_for_turn
+from tocsin.schemas import mismatch
 from tocsin.store import queue
-from tocsin.validation import mismatch
 
 
 def check_published(work: Work, task: str, args: Sequence[str]) -> None:

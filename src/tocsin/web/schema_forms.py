@@ -8,9 +8,9 @@ from typing import Any
 from pydantic_core import from_json
 
 from tocsin.errors import BadArguments, shown
+from tocsin.schemas import DECIMAL, NULL
 
 MORE = "more"  # the field for the names that a schema allows but does not list
-_NULL = {"type": "null"}
 _HINTS = {"string": "text", "integer": "whole number", "array": "JSON list", "object": "JSON object"}
 
 
@@ -73,7 +73,7 @@ def resolved(part: Any, schema: Mapping[str, Any]) -> dict[str, Any]:
     """A property's schema, seen through `X | None` and through a reference."""
     if not isinstance(part, dict):
         return {}
-    options = [option for option in part.get("anyOf", ()) if option != _NULL]
+    options = [option for option in part.get("anyOf", ()) if option != NULL]
     if len(options) == 1:
         part = options[0] | {key: value for key, value in part.items() if key != "anyOf"}
     return dict(schema.get("$defs", {}).get(part.get("$ref", "").rpartition("/")[2], {}) | part)
@@ -94,8 +94,8 @@ def _field(
     kind = "choice" if choices else part.get("type", "json" if "oneOf" in part else "any")
     kind = kind if isinstance(kind, str) else "json"
     hint = _HINTS.get(kind) or {"number": "number", "json": "JSON", "any": "JSON, or else text"}.get(kind, "")
-    if [option.get("type") for option in part.get("anyOf", ()) if option != _NULL] == ["number", "string"]:
-        kind, hint = "string", "number"  # a `Decimal`, which a float would round
+    if DECIMAL in part:
+        kind, hint = "string", "number"  # a float would round it
     secret = is_secret(part)
     value = None if secret else examples.get(name, _example(part))
     if value is None and required and part.get("properties"):
