@@ -263,7 +263,7 @@ class Login(BaseModel):
     password: SecretStr | None = None
 
 
-def test_no_page_shows_an_argument_that_is_a_secret(app, client):
+def test_an_argument_that_is_a_secret_reaches_no_page_and_no_reader(app, client, client_as):
     @app.task
     def remind(key: SecretStr, logins: list[Login]): ...
 
@@ -273,6 +273,11 @@ def test_no_page_shows_an_argument_that_is_a_secret(app, client):
     app.caller("user-1", limits=LIMITS).create_job("remind", {"every": "1h"}, args)
     for page in (f"/runs/{run.id}", "/job?name=added", "/approvals"):
         assert "bob" in (shown := client.get(page).text) and "hunter2" not in shown
+    app.run_now("added")
+    app.tick()
+    for route in ("runs", f"runs/{run.id}", "jobs", "jobs/added", "stats/added"):
+        assert "bob" in (shown := client_as("reader").get(f"/api/v1/{route}").text) and "hunter2" not in shown
+        assert "hunter2" in client.get(f"/api/v1/{route}").text
 
 
 def test_a_form_keeps_a_decimals_digits_and_shows_a_models_keys(app, client):

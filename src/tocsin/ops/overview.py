@@ -1,6 +1,6 @@
 """Reads that sum up the whole store, or many jobs at once, for the dashboard and the metrics."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from itertools import islice
@@ -159,8 +159,8 @@ def _mishaps(db: Session, state: str, since: int, limit: int, failing: Sequence[
     return [run_record(run) for run in found if run.job is None or newest.get(run.job) == run.id][:limit]
 
 
-def schema_of(db: Session, task: str) -> dict[str, Any]:
-    return next((loads(row.args_schema, {}) for row in roster.published(db, [task])), {})
+def schemas_of(db: Session, tasks: Collection[str]) -> dict[str, dict[str, Any]]:
+    return {row.name: loads(row.args_schema, {}) for row in roster.published(db, tasks)}
 
 
 def tallies(db: Session, since: int) -> tuple[list[str], list[Tally]]:

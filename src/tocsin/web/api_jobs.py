@@ -1,5 +1,6 @@
 """The JSON API for jobs. A guarded caller goes through its own verbs, and so reaches its own jobs only."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Request, Response
@@ -25,6 +26,7 @@ from tocsin.web.api_shapes import (
     only,
     page,
 )
+from tocsin.web.masking import shown_to
 from tocsin.web.parameters import App, Operator, Who
 
 router = APIRouter(tags=["jobs"])
@@ -51,7 +53,7 @@ def list_jobs(
         found = app.jobs(
             state=state, group=group, task=task, principal=principal, search=search, after=after, limit=limit + 1
         )
-    return page(request, found, limit, "after", "name")
+    return page(request, shown_to(who, app, *found), limit, "after", "name")
 
 
 @router.post("/jobs", status_code=201, response_model=Job, openapi_extra={"requestBody": JOB_BODY})
@@ -71,7 +73,7 @@ def add_job(app: App, who: Who, body: Annotated[Any, Body()]) -> Response:
 
 @router.get("/jobs/{name:path}", response_model=Job)
 def get_job(app: App, who: Who, name: str) -> Response:
-    return one((who.caller or app).get_job(name))
+    return one(shown_to(who, app, (who.caller or app).get_job(name))[0])
 
 
 @router.delete("/jobs/{name:path}", status_code=204)
@@ -144,9 +146,10 @@ def _is_everything(selection: Selection) -> bool:
 
 
 @router.get("/stats/{name:path}", response_model=Stats)
-def job_stats(app: App, name: str) -> Response:
+def job_stats(app: App, who: Who, name: str) -> Response:
     """A job's totals, with durations in seconds."""
-    return one(app.stats(name))
+    stats = app.stats(name)
+    return one(replace(stats, last_run=stats.last_run and shown_to(who, app, stats.last_run)[0]))
 
 
 @router.get("/audit", response_model=list[AuditEntry])

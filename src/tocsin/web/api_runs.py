@@ -8,6 +8,7 @@ from tocsin.guard.caller import Status
 from tocsin.records import Health, Instance, Run, TaskInfo
 from tocsin.scheduler import checks
 from tocsin.web.api_shapes import Limit, NewRun, many, one, only, page
+from tocsin.web.masking import shown_to
 from tocsin.web.parameters import App, Operator, Who
 
 router = APIRouter(tags=["runs"])
@@ -32,7 +33,7 @@ def list_runs(
         found = who.caller.runs(job, state=state, before=last, limit=limit + 1)
     else:
         found = app.runs(job, task, state, limit + 1, before, parent=parent)
-    return page(request, found, limit, "before", "id")
+    return page(request, shown_to(who, app, *found), limit, "before", "id")
 
 
 @router.post("/runs", status_code=201, response_model=Run)
@@ -43,8 +44,8 @@ def enqueue(app: App, _: Operator, body: NewRun) -> Response:
 
 
 @router.get("/runs/{run_id}", response_model=Run)
-def get_run(app: App, run_id: int) -> Response:
-    return one(app.get_run(run_id))
+def get_run(app: App, who: Who, run_id: int) -> Response:
+    return one(shown_to(who, app, app.get_run(run_id))[0])
 
 
 @router.post("/runs/{run_id}/cancel", response_model=Run)

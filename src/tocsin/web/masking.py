@@ -1,14 +1,31 @@
-"""Keeps off the pages the arguments that a task's schema marks as passwords."""
+"""Keeps the arguments that a task's schema marks as passwords off the pages, and from readers of the API."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
 
+from tocsin.ops import overview
+from tocsin.records import Job, Run
+from tocsin.scheduler import Scheduler
+from tocsin.web.access import Visitor
 from tocsin.web.schema_forms import is_secret, resolved
 
 STARS = "**********"
+Record = TypeVar("Record", Job, Run)
 
 
-def masked(args: Any, schema: Mapping[str, Any]) -> Any:
+def starred(app: Scheduler, records: Sequence[Record]) -> list[Record]:
+    schemas = app._read(partial(overview.schemas_of, tasks={record.task for record in records}))
+    return [replace(record, args=_masked(record.args, schemas.get(record.task, {}))) for record in records]
+
+
+def shown_to(who: Visitor, app: Scheduler, *records: Record) -> Sequence[Record]:
+    """Whoever may send a job back with one field changed needs its true arguments."""
+    return starred(app, records) if who.role == "reader" else records
+
+
+def _masked(args: Any, schema: Mapping[str, Any]) -> Any:
     def through(value: Any, part: Any) -> Any:
         part = resolved(part, schema)
         for option in (*part.get("anyOf", ()), *part.get("oneOf", ())):

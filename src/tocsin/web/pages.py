@@ -11,13 +11,13 @@ from pydantic import NonNegativeInt
 from tocsin.actions.notify import NOTIFIERS
 from tocsin.errors import NotFound, unknown
 from tocsin.ops import overview
-from tocsin.records import JOB_STATES, JOB_TROUBLES, RUN_STATES, Job, Run, TaskInfo
+from tocsin.records import JOB_STATES, JOB_TROUBLES, RUN_STATES, Run, TaskInfo
 from tocsin.rules.review import OVERDUE_AFTER
 from tocsin.scheduler import Scheduler, checks
 from tocsin.sizes import is_name
 from tocsin.times import from_micros
 from tocsin.web import charts, schema_forms
-from tocsin.web.masking import masked
+from tocsin.web.masking import Record, starred
 from tocsin.web.parameters import App
 from tocsin.web.rendering import redirect, render
 
@@ -39,8 +39,8 @@ def _paged(found: Sequence[T], size: int) -> dict[str, Any]:
     return {"rows": found[:size], "last": found[size - 1] if len(found) > size else None}
 
 
-def _arguments(app: Scheduler, record: Job | Run) -> Any:
-    return masked(record.args, app._read(partial(overview.schema_of, task=record.task)))
+def _arguments(app: Scheduler, record: Record) -> Any:
+    return starred(app, [record])[0].args
 
 
 def _page(request: Request, app: Scheduler, template: str, **values: Any) -> Response:
