@@ -13,7 +13,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from tocsin.errors import BadArguments, BadInput, shown
-from tocsin.schemas import schema_for
+from tocsin.schemas import holds_secret, schema_for
 from tocsin.sizes import Sizes
 from tocsin.validation import explain
 
@@ -87,7 +87,7 @@ class Arguments:
     def dump(self, args: object, sizes: Sizes) -> str:
         """Checks the very text that a worker will read, so that what is accepted here can be rebuilt there."""
         text = args_text(self._task, args, sizes)
-        if _STARS in text and '"writeOnly": true' in self.schema:
+        if _STARS in text and holds_secret(self.schema):
             raise _starred(self._task)
         if self.names or text != "{}":
             self._validate(text, self._secret)
@@ -122,7 +122,7 @@ class Arguments:
         try:
             return self._model.model_validate_json(text, by_name=self._by_name)
         except ValidationError as error:
-            cause = explain(error, hide_values=secret)
+            cause = explain(error, hide_values=secret or holds_secret(self.schema))
             raise BadArguments(f"bad arguments for {self._task!r}: {cause}") from None
 
     @cached_property

@@ -1,5 +1,6 @@
 """JSON Schemas: one process publishes a model's, and others that lack the model hold values against it."""
 
+import json
 from collections.abc import Iterator, Mapping
 from datetime import datetime, time, timedelta
 from decimal import Decimal
@@ -8,14 +9,14 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core.core_schema import DecimalSchema
+from pydantic_core.core_schema import DecimalSchema, WithDefaultSchema
 
 from tocsin.errors import shown
 
 NULL = {"type": "null"}
 # A `Decimal` may be given as text, on which JSON Schema's own keywords set no limit.
 DECIMAL = "x-decimal"
-_BOUNDS = ("gt", "ge", "lt", "le")
+_BOUNDS = ("gt", "ge", "lt", "le", "multiple_of")
 _FORMS = ("max_digits", "decimal_places", "allow_inf_nan")
 
 
@@ -29,11 +30,23 @@ class _Generator(GenerateJsonSchema):
     def decimal_schema(self, schema: DecimalSchema) -> dict[str, Any]:
         limits = {key: str(value) for key, value in schema.items() if key in _BOUNDS}
         forms = {key: value for key, value in schema.items() if key in _FORMS}
-        return super().decimal_schema(schema) | {DECIMAL: limits | forms}
+        plain = schema.copy()
+        plain.pop("multiple_of", None)  # in floats, 1.15 is no multiple of 0.05
+        return super().decimal_schema(plain) | {DECIMAL: limits | forms}
+
+    def default_schema(self, schema: WithDefaultSchema) -> dict[str, Any]:
+        published = super().default_schema(schema)
+        if holds_secret(published):
+            published.pop("default", None)
+        return published
 
 
 def schema_for(model: type[BaseModel]) -> dict[str, Any]:
     return model.model_json_schema(schema_generator=_Generator)
+
+
+def holds_secret(schema: Mapping[str, Any] | str) -> bool:
+    return '"format": "password"' in (schema if isinstance(schema, str) else json.dumps(schema))
 
 
 def mismatch(value: object, schema: Mapping[str, Any], *, hide_values: bool = False) -> str | None:
@@ -47,7 +60,8 @@ def mismatch(value: object, schema: Mapping[str, Any], *, hide_values: bool = Fa
     while problem.validator == "anyOf" and problem.validator_value[1:] == [NULL]:
         problem = best_match(cause for cause in problem.context if cause.relative_schema_path[0] == 0)
     place = ".".join(map(str, problem.absolute_path))
-    cause = f"fails its {problem.validator!r} rule" if hide_values and place else problem.message[:300]
+    hides = place and (hide_values or holds_secret(schema))
+    cause = f"fails its {problem.validator!r} rule" if hides else problem.message[:300]
     return f"{place}: {cause}" if place else cause
 
 
@@ -75,6 +89,8 @@ def _check_decimal(_validator: object, limits: Mapping[str, Any], value: object,
         _decimal(*limits.items()).validate_python(value)
     except ValidationError as error:
         yield Problem(f"{shown(value)}: {error.errors()[0]['msg']}")
+    except ArithmeticError:
+        yield Problem(f"{shown(value)} is too large")
 
 
 @cache

@@ -13,6 +13,7 @@ class Answer(BaseModel):
     ok: bool
     until: date | None = None
     refund: Decimal | None = Field(None, gt=0, decimal_places=2)
+    cash: Decimal = Field(0, multiple_of=Decimal("0.05"))
 
 
 def ask(fields=("ok",), timeout=None):
@@ -68,6 +69,8 @@ def test_the_wait_times_out(app, clock):
         ({"ok": "maybe"}, "maybe"),
         ({"ok": True, "okk": 1}, "okk"),
         ([1], "dict"),
+        ({"ok": True, "cash": "1.03"}, "cash: '1.03': .* multiple of 0.05"),
+        ({"ok": True, "cash": "1e999999999"}, "cash: '1e999999999'"),
         ({"ok": True, "until": "soon"}, "until: 'soon' is not a 'date'"),
         ({"ok": True, "refund": "12,50"}, "refund: '12,50': .* valid decimal"),
         ({"ok": True, "refund": "NaN"}, "refund: 'NaN': .* finite"),
@@ -81,8 +84,8 @@ def test_bad_input_is_refused_and_the_run_waits_on(make_app, clock, values, mess
     run = park(app, fields="model")
     with pytest.raises(BadInput, match=message):
         app.provide(run, values)
-    app.provide(run, {"ok": False, "until": date(2027, 2, 1), "refund": Decimal("12.50")})
-    assert app.tick()[0].result[1] == {"ok": False, "until": "2027-02-01", "refund": "12.50"}
+    app.provide(run, {"ok": False, "until": date(2027, 2, 1), "refund": Decimal("12.50"), "cash": 1.15})
+    assert app.tick()[0].result[1] == {"ok": False, "until": "2027-02-01", "refund": "12.50", "cash": 1.15}
 
 
 def test_of_two_simultaneous_answers_one_wins_and_the_other_is_told(app, make_app, clock):

@@ -7,12 +7,12 @@ from html import unescape
 from typing import Annotated, Any
 
 import pytest
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import BaseModel, Field, Json, SecretStr
 from sqlalchemy import text
 
 from tests.support import wait_for
 from tests.web.shop import LIMITS, on_each_database, pages_of, words
-from tocsin import Await, Every, Once, Skip, Timetable, current
+from tocsin import Await, BadArguments, Every, Once, Skip, Timetable, current
 from tocsin.actions import Shell
 
 
@@ -278,6 +278,40 @@ def test_an_argument_that_is_a_secret_reaches_no_page_and_no_reader(app, client,
     for route in ("runs", f"runs/{run.id}", "jobs", "jobs/added", "stats/added"):
         assert "bob" in (shown := client_as("reader").get(f"/api/v1/{route}").text) and "hunter2" not in shown
         assert "hunter2" in client.get(f"/api/v1/{route}").text
+
+
+class Account(BaseModel, populate_by_name=True):
+    key: SecretStr = Field(alias="apiKey", min_length=7)
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        (Account, {"key": "hunter2"}),
+        (Json[Login], '{"user": "bob", "password": "hunter2"}'),
+        (dict[Annotated[str, Field(pattern="^k")], SecretStr], {"key": "hunter2"}),
+    ],
+)
+def test_a_secret_is_starred_in_any_form(app, client_as, kind, value):
+    @app.task
+    def use(given: kind, note: str): ...
+
+    run = app.enqueue(use, {"given": value, "note": "plain"})
+    for path in (f"/runs/{run.id}", f"/api/v1/runs/{run.id}"):
+        assert "plain" in (shown := client_as("reader").get(path).text) and "hunter2" not in shown
+
+
+def test_a_secret_shows_in_no_refusal_and_no_default(app, make_app, clock, client):
+    @app.task
+    def use(account: Account, key: SecretStr = "hunter2"): ...
+
+    app.tick()
+    for sender in (app, make_app(clock=clock)):
+        with pytest.raises(BadArguments, match="apiKey") as refusal:
+            sender.enqueue("use", {"account": {"apiKey": "hunt"}})
+        assert "hunt" not in str(refusal.value)
+    for path in ("/task?name=use", "/api/v1/tasks"):
+        assert "apiKey" in (shown := client.get(path).text) and "hunter2" not in shown
 
 
 def test_a_form_keeps_a_decimals_digits_and_shows_a_models_keys(app, client):

@@ -8,10 +8,12 @@ from typing import Any, TypeVar
 from tocsin.ops import overview
 from tocsin.records import Job, Run
 from tocsin.scheduler import Scheduler
+from tocsin.schemas import holds_secret
 from tocsin.web.access import Visitor
 from tocsin.web.schema_forms import is_secret, resolved
 
 STARS = "**********"
+_UNKNOWN = {"format": "password"}  # what the schema does not account for, such as a field under another of its names
 Record = TypeVar("Record", Job, Run)
 
 
@@ -30,12 +32,16 @@ def _masked(args: Any, schema: Mapping[str, Any]) -> Any:
         part = resolved(part, schema)
         for option in (*part.get("anyOf", ()), *part.get("oneOf", ())):
             value = through(value, option)
+        if value is not None and (is_secret(part) or "contentSchema" in part):
+            return STARS
         if isinstance(value, dict):
             named, other = part.get("properties", {}), part.get("additionalProperties")
+            if (named or "patternProperties" in part) and not isinstance(other, dict):
+                other = _UNKNOWN
             return {name: through(item, named.get(name, other)) for name, item in value.items()}
         if isinstance(value, list):
             placed = dict(enumerate(part.get("prefixItems", ())))
             return [through(item, placed.get(index, part.get("items"))) for index, item in enumerate(value)]
-        return STARS if value is not None and is_secret(part) else value
+        return value
 
-    return through(args, schema)
+    return through(args, schema) if holds_secret(schema) else args
