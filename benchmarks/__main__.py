@@ -83,4 +83,4 @@ if __name__ == "__main__":
     chart([row for contest in chosen for row in hold(contest, given.repeats)])
     if "drain" in given.measures or not given.measures:
         print("\nThe ceiling, a bare claim-and-finish loop in SQL:\n")
-        layouts.report(["queue and history"])
+        layouts.report(["queue and history"], finished=0)

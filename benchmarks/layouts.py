@@ -13,7 +13,7 @@ import psycopg
 
 from tests.services import fresh_database
 
-BATCH = 500
+BATCH = 2000
 COLUMNS = """namespace text, task text, job text, kind text, state text, niceness int, queue_at bigint,
     due_at bigint, scheduled_for bigint, listed_at bigint, started_at bigint, finished_at bigint, attempt int,
     owner bigint, token bigint, dedupe text, parent bigint, args text, notes text, host text, result text"""
@@ -87,7 +87,8 @@ def measure(connect, tables, finished):
             db.execute(f"CREATE TABLE {table} (id integer PRIMARY KEY, {COLUMNS})")
             for number, index in enumerate(indexes):
                 db.execute(f"CREATE INDEX {table}_{number} ON {table} {index}")
-        fill(db, list(tables)[-1], 100_000, finished, "succeeded")
+        if finished:
+            fill(db, list(tables)[-1], 100_000, finished, "succeeded")
         fill(db, "queue", 1_000_000, 20_000, "ready")
         start, token = time.perf_counter(), 0
         while claim(db, token := token + 1):
@@ -101,14 +102,14 @@ def measure(connect, tables, finished):
         return drain, time.perf_counter() - start
 
 
-def report(layouts):
+def report(layouts, finished):
     for connect in (sqlite, postgres):
         for layout in layouts:
             tables = LAYOUTS[layout]
-            drains, bursts = zip(*(measure(connect, tables, finished=200_000) for _ in range(3)), strict=True)
+            drains, bursts = zip(*(measure(connect, tables, finished) for _ in range(3)), strict=True)
             drain, burst = statistics.median(drains), statistics.median(bursts)
             print(f"{connect.__name__:9} {layout:18} drain {drain:7,.0f} runs/s   burst {burst * 1000:4.0f} ms")
 
 
 if __name__ == "__main__":
-    report(LAYOUTS)
+    report(LAYOUTS, finished=200_000)

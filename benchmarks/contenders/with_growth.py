@@ -172,16 +172,21 @@ def wait_50_ms(url):
     app.serve()
 
 
+def postgres_cpu_seconds():
+    """Of every PostgreSQL on the machine. The time of a backend that has ended counts with its parent's children."""
+    found = [process.info for process in psutil.process_iter(["name", "cpu_times"])]
+    return sum(sum(process["cpu_times"][:4]) for process in found if process["name"] == "postgres")
+
+
 def workers(url, count):
     app = Scheduler(url)
     started = [in_another_process("growth", "wait_50_ms", url) for _ in range(count)]
     wait_until(lambda: len(app.health().instances) == count)
     runs = app.enqueue_many("nap", [None] * 8_000 * count, delay=3 + count / 2)
     time.sleep(max(runs[0].due_at.timestamp() - time.time(), 0))
-    server = [process for process in psutil.process_iter(["name"]) if process.info["name"] == "postgres"]
-    used = -sum(sum(process.cpu_times()[:2]) for process in server)
+    used = -postgres_cpu_seconds()
     took = (app.wait(runs[-1]).finished_at - runs[0].due_at).total_seconds()
-    used += sum(sum(process.cpu_times()[:2]) for process in server if process.is_running())
+    used += postgres_cpu_seconds()
     for process in started:
         process.terminate()
         process.wait()
