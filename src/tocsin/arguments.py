@@ -13,14 +13,14 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from tocsin.errors import BadArguments, BadInput, shown
-from tocsin.schemas import holds_secret, schema_for
+from tocsin.schemas import STARS, holds_secret, schema_for
 from tocsin.sizes import Sizes
 from tocsin.validation import explain
 
 # Stands for a task's first parameter where the sender cannot know its name.
 FIRST = "$first"
 _OTHERS = "**"
-_STARS = '"**********"'  # what pydantic writes for a secret
+_STARS_AS_JSON = json.dumps(STARS)
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
@@ -38,7 +38,7 @@ def args_text(task: str, args: object, sizes: Sizes) -> str:
             raise sizes.too_deep(what) from None
         raise BadArguments(f"{what} is not JSON: {error}") from None
     text = sizes.json(plain, what)
-    if _STARS in text and re.search(r"Secret\w*\(b?'\*{10}'\)", repr(args)):
+    if _STARS_AS_JSON in text and re.search(r"Secret\w*\(b?'\*{10}'\)", repr(args)):
         raise _starred(task)
     return text
 
@@ -87,7 +87,7 @@ class Arguments:
     def dump(self, args: object, sizes: Sizes) -> str:
         """Checks the very text that a worker will read, so that what is accepted here can be rebuilt there."""
         text = args_text(self._task, args, sizes)
-        if _STARS in text and holds_secret(self.schema):
+        if _STARS_AS_JSON in text and holds_secret(self.schema):
             raise _starred(self._task)
         if self.names or text != "{}":
             self._validate(text, self._secret)

@@ -12,7 +12,7 @@ from tocsin.arguments import FIRST, Arguments, args_text
 from tocsin.context import current
 from tocsin.definitions import TAKES_WHOLE
 from tocsin.errors import BadArguments, BadInput, shown, unknown
-from tocsin.schemas import holds_secret, schema_for
+from tocsin.schemas import STARS, holds_secret, schema_for
 from tocsin.signals import Await, Continue, Fail, InputSchema, input_schema
 from tocsin.sizes import Sizes
 from tocsin.tasks import Task, is_async
@@ -121,7 +121,7 @@ class Machine(Task[..., Any], Generic[M]):
     def _transition(self, answer: object, data: M) -> Any:
         # A checkpoint goes by the fields' names, since an alias may be one for writing only.
         plain = data.model_dump(mode="json", by_alias=answer is None, round_trip=True, warnings=False)
-        if answer is not None and holds_secret(self._arguments.schema) and "*" * 10 in repr(plain):
+        if answer is not None and holds_secret(self._arguments.schema) and STARS in repr(plain):
             raise Fail(f"a secret in {self._model.__name__} would reach the next state as stars: make it a plain field")
         match answer:
             case None:

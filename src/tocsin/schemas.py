@@ -14,6 +14,9 @@ from pydantic_core.core_schema import DecimalSchema, WithDefaultSchema
 from tocsin.errors import shown
 
 NULL = {"type": "null"}
+SECRET = {"format": "password"}
+_SECRET_TEXT = json.dumps(SECRET).strip("{}")
+STARS = "**********"  # what pydantic writes for a secret
 # A `Decimal` may be given as text, on which JSON Schema's own keywords set no limit.
 DECIMAL = "x-decimal"
 _BOUNDS = ("gt", "ge", "lt", "le", "multiple_of")
@@ -45,8 +48,12 @@ def schema_for(model: type[BaseModel]) -> dict[str, Any]:
     return model.model_json_schema(schema_generator=_Generator)
 
 
+def is_secret(part: Mapping[str, Any]) -> bool:
+    return SECRET.items() <= part.items()
+
+
 def holds_secret(schema: Mapping[str, Any] | str) -> bool:
-    return '"format": "password"' in (schema if isinstance(schema, str) else json.dumps(schema))
+    return _SECRET_TEXT in (schema if isinstance(schema, str) else json.dumps(schema))
 
 
 def mismatch(value: object, schema: Mapping[str, Any], *, hide_values: bool = False) -> str | None:

@@ -8,18 +8,20 @@ from typing import Any, TypeVar
 from tocsin.ops import overview
 from tocsin.records import Job, Run
 from tocsin.scheduler import Scheduler
-from tocsin.schemas import holds_secret
+from tocsin.schemas import SECRET, STARS, holds_secret, is_secret
 from tocsin.web.access import Visitor
-from tocsin.web.schema_forms import is_secret, resolved
+from tocsin.web.schema_forms import resolved
 
-STARS = "**********"
-_UNKNOWN = {"format": "password"}  # what the schema does not account for, such as a field under another of its names
 Record = TypeVar("Record", Job, Run)
 
 
 def starred(app: Scheduler, records: Sequence[Record]) -> list[Record]:
     schemas = app._read(partial(overview.schemas_of, tasks={record.task for record in records}))
-    return [replace(record, args=_masked(record.args, schemas.get(record.task, {}))) for record in records]
+    with_secrets = {task for task, schema in schemas.items() if holds_secret(schema)}
+    return [
+        replace(record, args=_masked(record.args, schemas[record.task])) if record.task in with_secrets else record
+        for record in records
+    ]
 
 
 def shown_to(who: Visitor, app: Scheduler, *records: Record) -> Sequence[Record]:
@@ -37,11 +39,11 @@ def _masked(args: Any, schema: Mapping[str, Any]) -> Any:
         if isinstance(value, dict):
             named, other = part.get("properties", {}), part.get("additionalProperties")
             if (named or "patternProperties" in part) and not isinstance(other, dict):
-                other = _UNKNOWN
+                other = SECRET  # for what the schema does not account for, such as a field under another of its names
             return {name: through(item, named.get(name, other)) for name, item in value.items()}
         if isinstance(value, list):
             placed = dict(enumerate(part.get("prefixItems", ())))
             return [through(item, placed.get(index, part.get("items"))) for index, item in enumerate(value)]
         return value
 
-    return through(args, schema) if holds_secret(schema) else args
+    return through(args, schema)

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from tocsin.errors import BadArguments, shown
-from tocsin.schemas import DECIMAL, NULL
+from tocsin.schemas import DECIMAL, NULL, is_secret
 
 MORE = "more"  # the field for the names that a schema allows but does not list
 _HINTS = {"string": "text", "integer": "whole number", "array": "JSON list", "object": "JSON object"}
@@ -77,10 +77,6 @@ def resolved(part: Any, schema: Mapping[str, Any]) -> dict[str, Any]:
     if len(options) == 1:
         part = options[0] | {key: value for key, value in part.items() if key != "anyOf"}
     return dict(schema.get("$defs", {}).get(part.get("$ref", "").rpartition("/")[2], {}) | part)
-
-
-def is_secret(part: Mapping[str, Any]) -> bool:
-    return bool(part.get("format") == "password")
 
 
 def _example(part: Mapping[str, Any]) -> Any:
