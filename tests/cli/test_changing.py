@@ -1,5 +1,9 @@
 import getpass
 import json
+import os
+import subprocess
+import sys
+from contextlib import suppress
 
 import pytest
 from pydantic import BaseModel
@@ -113,6 +117,21 @@ def test_backfill_reads_its_bounds_in_the_jobs_zone(tocsin, shop):
     assert len(shop.tick()) == 3
     assert "Added no run" in tocsin("backfill", "sweep", "2020-01-01", "2022-01-01").stdout
     assert len(json.loads(tocsin("backfill", "sweep", "2020-01-01", "2021-01-01", "--rerun", "--json").stdout)) == 2
+
+
+def test_long_work_shows_progress_on_a_terminal_only(shop):
+    command = [sys.executable, "-m", "tocsin", "backfill", "sweep", "2020-01-01", "2022-01-01"]
+    variables = os.environ | {"TERM": "xterm", "FORCE_COLOR": "1"}
+    screen, terminal = os.openpty()
+    with subprocess.Popen(command, env=variables, stdout=subprocess.DEVNULL, stderr=terminal) as process:
+        os.close(terminal)
+        shown = b""
+        with suppress(OSError):  # how Linux says that the other end has closed
+            while more := os.read(screen, 4096):
+                shown += more
+    os.close(screen)
+    assert process.returncode == 0 and b"Backfilling sweep" in shown
+    assert subprocess.run(command, env=variables, capture_output=True, check=True).stderr == b""
 
 
 def test_provide_checks_and_hands_over_the_input(tocsin, refused, shop):
