@@ -61,6 +61,16 @@ def test_failures_are_folded_to_one_alert_an_hour(told, clock):
     assert [alert.count for alert in told.alerts] == [1, 3]
 
 
+def test_each_task_is_folded_apart_and_requests_for_input_are_never_folded(told):
+    told.task(broken, name="one")
+    told.task(broken, name="other")
+    told.task(lambda: Await(fields=["ok"]), name="asking")
+    for task in ["one", "other", "asking"] * 2:
+        told.enqueue(task)
+        told.tick()
+    assert [alert.task for alert in told.alerts] == ["one", "other", "asking", "asking"]
+
+
 def test_alerts_to_a_machine_are_folded_too(make_app, clock):
     class Incident(BaseModel, extra="allow"):
         count: int
