@@ -143,6 +143,22 @@ def test_a_run_is_handed_on_where_the_application_is_not_served(app, caplog, mon
     assert (run.state, run.attempt, run.errors) == ("pending", 0, [])
 
 
+def test_a_run_that_begins_before_start_returns_waits_for_the_application_too(app, caplog, monkeypatch):
+    api, called, held, start = FastAPI(), [], [], threading.Thread.start
+
+    def start_and_fall_behind(thread):
+        start(thread)
+        if thread.name == "tocsin-dispatcher":
+            wait_for(lambda: called or "waits for its web application" in caplog.text)
+            held.append(thread)
+
+    monkeypatch.setattr("tocsin.actions.host.WAIT_SECONDS", 0)
+    monkeypatch.setattr(threading.Thread, "start", start_and_fall_behind)
+    RouteJobs(app, api).cron("@daily", name="work", run_on_start=True)(api.post("/work")(lambda: called.append(True)))
+    app.start()
+    assert held and not called
+
+
 def test_a_slow_call_is_logged_and_waited_for(run_once, caplog):
     api = FastAPI()
     api.post("/work")(lambda: wait_for(lambda: "is waited for" in caplog.text))

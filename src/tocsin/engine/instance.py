@@ -101,7 +101,7 @@ class Instance:
             self._start(self.watchdog, Inspector(self.core, self.runner))
 
     def start(self) -> None:
-        self.open()
+        """Once open: begin to plan and to claim."""
         self.core.hearers.append(self._hear)
         self._start(self.janitor, self._listener)
         if self._program.settings.plan:

@@ -40,9 +40,10 @@ class Lifecycle(Base):
             self._herald.loop = _host_loop()
             instance = Instance(self._program(), self._herald.loop)
             instance.on_failure, self._failed = partial(self._stop_after_failure, instance), False
-            instance.start()
-            self._instance = instance
+            instance.open()
+            self._instance = instance  # before any run begins, as a handler may ask whether the scheduler is started
             atexit.register(self._stop_at_exit)
+            instance.start()
             instance.keeper.wake()  # for what was registered meanwhile
 
     @awaitable
