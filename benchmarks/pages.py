@@ -16,8 +16,8 @@ from starlette.testclient import TestClient
 
 from tests.services import engine_for, fresh_database
 from tocsin import Limits, Scheduler
+from tocsin._util.times import to_micros
 from tocsin.testing import ManualClock
-from tocsin.times import to_micros
 from tocsin.web import create_app
 
 JOBS, RUNS, TASKS = 100_000, 1_000_000, 20
@@ -146,7 +146,7 @@ def fill(url: str) -> None:
     with engine_for(url, isolation_level="AUTOCOMMIT").connect() as conn:
         if conn.dialect.name == "sqlite":
             conn.exec_driver_sql("PRAGMA cache_size = -500000")
-        for statement in _statements(to_micros(app._clock.now())):
+        for statement in _statements(to_micros(app._backend.clock.now())):
             conn.connection.cursor().execute(statement)
         if conn.dialect.name == "postgresql":
             conn.exec_driver_sql("VACUUM ANALYZE")  # as autovacuum would; nothing analyses a SQLite file

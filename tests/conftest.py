@@ -83,8 +83,7 @@ def make_app():
     yield make
     for app in apps:
         app.stop()
-        if app._opened is not None:  # the servers allow few connections, and collection may be long in coming
-            app._opened.store.close()
+        app._backend.close()  # the servers allow few connections, and collection may be long in coming
 
 
 @pytest.fixture

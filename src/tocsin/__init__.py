@@ -32,25 +32,25 @@ from tocsin.schedules import (
 )
 
 if TYPE_CHECKING:
-    from tocsin.context import Context, current
     from tocsin.guard import Caller, Limits, Refused
-    from tocsin.machine import Machine
-    from tocsin.policy import Retry
-    from tocsin.records import Alert, AuditEntry, Event, Health, Instance, Job, Run, Stats, TaskInfo
+    from tocsin.handlers.context import Context, current
+    from tocsin.handlers.machine import Machine
+    from tocsin.handlers.signals import Await, Cancel, Continue, Fail, Pause, RetryAfter, Skip
+    from tocsin.handlers.tasks import Task
+    from tocsin.model.policy import Retry
+    from tocsin.model.records import Alert, AuditEntry, Event, Health, Instance, Job, Run, Stats, TaskInfo
     from tocsin.scheduler import Scheduler, Tasks
-    from tocsin.signals import Await, Cancel, Continue, Fail, Pause, RetryAfter, Skip
-    from tocsin.tasks import Task
 
 # Imported on first use, so that working with schedules alone loads neither SQLAlchemy nor pydantic.
 _LAZY = {
-    "context": "Context current",
+    "handlers.context": "Context current",
     "guard": "Caller Limits Refused",
-    "machine": "Machine",
-    "policy": "Retry",
-    "records": "Alert AuditEntry Event Health Instance Job Run Stats TaskInfo",
+    "handlers.machine": "Machine",
+    "model.policy": "Retry",
+    "model.records": "Alert AuditEntry Event Health Instance Job Run Stats TaskInfo",
     "scheduler": "Scheduler Tasks",
-    "signals": "Await Cancel Continue Fail Pause RetryAfter Skip",
-    "tasks": "Task",
+    "handlers.signals": "Await Cancel Continue Fail Pause RetryAfter Skip",
+    "handlers.tasks": "Task",
 }
 
 __all__ = [

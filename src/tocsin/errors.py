@@ -53,7 +53,7 @@ class MissingExtra(TocsinError, ImportError):
     """A feature needs packages that are not installed."""
 
 
-def shown(value: object, limit: int = 80) -> str:
+def short_repr(value: object, limit: int = 80) -> str:
     """A user's value as it is quoted in a message: escaped, and short however large the value."""
     try:
         text = repr(value[: limit + 1] if isinstance(value, str) else value)
@@ -67,9 +67,9 @@ def unknown(what: str, word: object, known: Iterable[str]) -> str:
     choices = sorted(known)
     nearest = get_close_matches(str(word)[:200].lower(), choices, n=1)
     if nearest:
-        return f"unknown {what} {shown(word)}: did you mean {nearest[0]!r}?"
+        return f"unknown {what} {short_repr(word)}: did you mean {nearest[0]!r}?"
     listed = ", ".join(choices[:30]) + (", …" if len(choices) > 30 else "")
-    return f"unknown {what} {shown(word)}: " + (f"choose from {listed}" if choices else "there are none")
+    return f"unknown {what} {short_repr(word)}: " + (f"choose from {listed}" if choices else "there are none")
 
 
 def summary(error: BaseException) -> str:

@@ -4,10 +4,11 @@ import json
 from importlib.metadata import version
 from typing import Any
 
-from tocsin.aio import in_thread
+from tocsin._util.aio import in_thread
+from tocsin._util.extras import needs_extra
 from tocsin.errors import StoreError
-from tocsin.extras import needs_extra
 from tocsin.guard import Caller, Refused, tools
+from tocsin.guard.caller import max_request_size
 
 with needs_extra("mcp", "Serving MCP"):
     import mcp_types as types
@@ -53,7 +54,7 @@ async def serve_stdio(caller: Caller) -> None:
 async def serve_http(caller: Caller, scope: Scope, receive: Receive, send: Send) -> None:
     """Answer one ASGI request. Nothing outlives it, so any process can take the next, and no lifespan is needed."""
     manager = StreamableHTTPSessionManager(
-        server(caller), json_response=True, stateless=True, max_request_body_size=caller._host._settings.max_payload
+        server(caller), json_response=True, stateless=True, max_request_body_size=max_request_size(caller)
     )
     async with manager.run():
         await manager.handle_request(scope, receive, send)

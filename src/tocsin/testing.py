@@ -3,19 +3,20 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
-from uuid import uuid4
+from typing import Any
 
-from tocsin.context import Context, handle
+from tocsin._util.sizes import Sizes
+from tocsin._util.times import Duration, Instant, from_micros, parse_duration, parse_instant, parse_zone, to_micros
 from tocsin.errors import BadInput, Conflict, NotFound, TocsinError, unknown
-from tocsin.policy import read_names
-from tocsin.records import Run
-from tocsin.rows import RUNNING, RunRow
-from tocsin.sizes import Sizes
-from tocsin.times import Duration, Instant, from_micros, parse_duration, parse_instant, parse_zone, to_micros
-
-if TYPE_CHECKING:
-    from tocsin.scheduler import Scheduler
+from tocsin.handlers.app import App
+from tocsin.handlers.context import Context, handle
+from tocsin.model.policy import read_names
+from tocsin.model.records import Run
+from tocsin.model.rows import RUNNING, RunRow
+from tocsin.scheduler import Scheduler
+from tocsin.scheduler.backend import Backend
+from tocsin.scheduler.base import runtime_of
+from tocsin.store.location import Location
 
 __all__ = ["ManualClock", "context", "sandbox", "simulate"]
 
@@ -41,38 +42,38 @@ class ManualClock:
 
 
 @contextmanager
-def sandbox(app: "Scheduler", start: Instant | None = None, *, store: object = "memory") -> Iterator[ManualClock]:
+def sandbox(app: Scheduler, start: Instant | None = None, *, store: object = "memory") -> Iterator[ManualClock]:
     """Put an application on a throwaway store and a manual clock.
 
     Code that passes `connection=` needs `store`, its test database, in which the sandbox gets a namespace of its own.
     """
-    if app._live:
+    runtime = runtime_of(app)
+    if runtime.is_started:
         raise Conflict("a scheduler that is running cannot go into a sandbox: stop it first")
-    clock = ManualClock(start, tz=app._settings.tz)
-    settings = app._settings.model_copy(update={"namespace": f"sandbox-{uuid4().hex}", "bus": None})
-    throwaway = app._open(store, clock, settings)
-    real = app._opened, app._introduced, app._has_ticked, app._sandbox
-    app._opened, app._introduced, app._has_ticked, app._sandbox = throwaway, None, False, clock
+    clock = ManualClock(start, tz=runtime.settings.tz)
+    throwaway = Backend(runtime.configuration, runtime.declarations, runtime.events, clock, Location(store))
+    real, runtime.backend = runtime.backend, throwaway
     try:
         yield clock
     finally:
         app.stop()
-        app._opened, app._introduced, app._has_ticked, app._sandbox = real
-        throwaway.store.close()
+        runtime.backend = real
+        throwaway.close()
 
 
 def simulate(
-    app: "Scheduler", duration: Duration, start: Instant | None = None, jobs: Sequence[Any] | None = None
+    app: Scheduler, duration: Duration, start: Instant | None = None, jobs: Sequence[Any] | None = None
 ) -> list[Run]:
     """Live through `duration` in a sandbox, calling the real handlers, and return the runs that were attempted.
 
     Inside a sandbox, and with no `start`, it goes on in that one. With `jobs`, only those are scheduled.
     """
-    length, entered = parse_duration(duration), app._sandbox
+    runtime, length = runtime_of(app), parse_duration(duration)
+    entered = runtime.backend.sandbox and runtime.backend.clock
     with (
         nullcontext(entered) if isinstance(entered, ManualClock) and start is None else sandbox(app, start) as clock,
         nullcontext() if jobs is None else _only(app, set(read_names(jobs))),
-        app._ticker() as ticker,
+        runtime.ticker() as ticker,
     ):
         end = clock.now() + length
         ticker.tick()
@@ -84,7 +85,7 @@ def simulate(
 
 
 @contextmanager
-def _only(app: "Scheduler", chosen: set[str]) -> Iterator[None]:
+def _only(app: Scheduler, chosen: set[str]) -> Iterator[None]:
     states = {job.name: job.state for job in app.jobs()}
     for name in chosen - states.keys():
         raise BadInput(unknown("job", name, states))
@@ -99,8 +100,8 @@ def _only(app: "Scheduler", chosen: set[str]) -> Iterator[None]:
                 app.resume(name)
 
 
-class _Stage:
-    app = None
+class _FakeAttempt:
+    app: App | None = None
 
     def __init__(self, run: RunRow, cancelled: bool) -> None:
         self.run = run
@@ -148,10 +149,10 @@ def context(
         principal=principal,
         context=context,
     )
-    stage = _Stage(run, cancelled)
-    stage.save(checkpoint)
-    token = handle.set(stage)
+    fake = _FakeAttempt(run, cancelled)
+    fake.save(checkpoint)
+    token = handle.set(fake)
     try:
-        yield Context(stage)
+        yield Context(fake)
     finally:
         handle.reset(token)

@@ -134,7 +134,7 @@ def test_the_scheduler_stops_before_the_hosts_resources_close(make_app, clock):
 
 
 def test_a_run_is_handed_on_where_the_application_is_not_served(app, caplog, monkeypatch):
-    monkeypatch.setattr("tocsin.actions.host.WAIT_SECONDS", 0)
+    monkeypatch.setattr("tocsin.actions.asgi.WAIT_SECONDS", 0)
     api = FastAPI()
     RouteJobs(app, api).cron("@daily", name="work", run_on_start=True)(api.post("/work")(lambda: "called"))
     with app:
@@ -152,7 +152,7 @@ def test_a_run_that_begins_before_start_returns_waits_for_the_application_too(ap
             wait_for(lambda: called or "waits for its web application" in caplog.text)
             held.append(thread)
 
-    monkeypatch.setattr("tocsin.actions.host.WAIT_SECONDS", 0)
+    monkeypatch.setattr("tocsin.actions.asgi.WAIT_SECONDS", 0)
     monkeypatch.setattr(threading.Thread, "start", start_and_fall_behind)
     RouteJobs(app, api).cron("@daily", name="work", run_on_start=True)(api.post("/work")(lambda: called.append(True)))
     app.start()

@@ -12,7 +12,7 @@ import pytest
 from tests.support import lines, wait_for
 from tocsin import BadInput
 from tocsin.actions import Shell
-from tocsin.settings import Settings
+from tocsin.model.settings import Settings
 
 FAMILY = "sleep 100 & echo $! >> pids; (sleep 100 & echo $! >> pids); echo $$ >> pids; wait"
 STUBBORN = f"trap '' TERM; {FAMILY}"

@@ -5,6 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tocsin.cli import cli
+from tocsin.scheduler.runtime import Runtime
 
 
 @pytest.fixture
@@ -12,8 +13,8 @@ def tocsin(monkeypatch, tmp_path):
     """Runs a command in this process and checks its exit code. Each call imports its target afresh."""
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "dont_write_bytecode", True)  # a file may be rewritten within the same second
-    made = []
-    monkeypatch.setattr("tocsin.scheduler.base.Base._on_creation", [made.append])
+    made, make = [], Runtime.__init__
+    monkeypatch.setattr(Runtime, "__init__", lambda runtime, *given: make(runtime, *given) or made.append(runtime))
 
     def invoke(*arguments, code=0, stdin=None):
         before, imported = len(made), set(sys.modules)
@@ -23,9 +24,8 @@ def tocsin(monkeypatch, tmp_path):
             for name, module in [item for item in sys.modules.items() if item[0] not in imported]:
                 if f"{tmp_path}{os.sep}" in str([vars(module).get(key) for key in ("__file__", "__path__")]):
                     del sys.modules[name]
-            for app in made[before:]:
-                if app._opened is not None:
-                    app._opened.store.close()
+            for runtime in made[before:]:
+                runtime.backend.close()
         assert result.exit_code == code, result.output
         return result
 

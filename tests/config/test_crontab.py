@@ -241,7 +241,7 @@ def test_a_file_is_refused_whole(load, content, cause):
 
 def test_ten_thousand_lines_load(load):
     app = load("".join(f"{n % 60} {n // 60 % 24} * * * job {n}\n" for n in range(10_000)))
-    assert (problems(app), len(app._catalog().manifest.jobs)) == ([], 10_000)
+    assert (problems(app), len(app._runtime.declarations.current.catalog.manifest.jobs)) == ([], 10_000)
 
 
 def test_any_damage_gives_jobs_or_problems(load):
@@ -254,4 +254,4 @@ def test_any_damage_gives_jobs_or_problems(load):
         damaged += [line[:at] + insert + line[at + chance.choice([0, 1, 5, 200]) :], "CRON_TZ="]
     for system in (False, True):
         app = load("\n".join(damaged), system=system)
-        assert len(problems(app)) > 100 and len(app._catalog().manifest.jobs) > 50
+        assert len(problems(app)) > 100 and len(app._runtime.declarations.current.catalog.manifest.jobs) > 50

@@ -9,9 +9,9 @@ import pytest
 
 from tests.support import ROOT
 from tocsin import Cron, TocsinError
+from tocsin._util.times import format_duration, parse_duration
 from tocsin.config.crontab import parse_crontab
 from tocsin.config.job_table import read_job
-from tocsin.times import format_duration, parse_duration
 
 NOW = datetime(2027, 3, 27, 12, tzinfo=UTC)
 PIECES = [

@@ -16,8 +16,10 @@ def tocsin(*arguments):
 
 
 def meaning(app):
-    commands = {name: vars(task._function) for name, task in app._declared.tasks.items()}
-    return app._catalog().manifest, commands
+    commands = {
+        name: vars(task.function) for name, task in app._runtime.declarations.current.overlay.registry.tasks.items()
+    }
+    return app._runtime.declarations.current.catalog.manifest, commands
 
 
 @pytest.mark.parametrize(("name", "code"), [("user", 0), ("system", 0), ("messy", 2)])

@@ -81,7 +81,7 @@ def test_a_bad_file_keeps_what_it_had(load, save, text):
     with reloading(app):
         app.tick()
         if "task" in text:  # good in itself, but this instance was told to work on that task
-            app._override(tasks="a")
+            app._runtime.override(tasks="a")
             app.tick()
         assert not save("a.toml", text).startswith("reloaded")
         assert active(app) == {"a"}
@@ -136,7 +136,7 @@ def test_the_zone_is_reloaded_and_other_settings_wait(load, save, caplog):
         save("a.toml", 'tz = "Asia/Tokyo"\nslots = 3\n' + job("a"))
         wait_for(lambda: "a change of slots takes effect at the next start" in caplog.text)
         app.tick()
-        assert (app.get_job("a").tz, app._settings.slots) == ("Asia/Tokyo", 100)
+        assert (app.get_job("a").tz, app._runtime.settings.slots) == ("Asia/Tokyo", 100)
 
 
 def test_sighup_reloads_at_once_even_an_empty_file(load, monkeypatch):

@@ -23,8 +23,8 @@ def test_the_order_is_flag_argument_variable_file_default(monkeypatch):
         monkeypatch.setenv(f"TOCSIN_{name}", "2")
     monkeypatch.setenv("TOCSIN_CONFIG", "a.toml")
     app = Scheduler(slots=3, max_runs=3)
-    app._override(slots=4)
-    settings = app._settings
+    app._runtime.override(slots=4)
+    settings = app._runtime.settings
     assert (settings.slots, settings.max_runs, settings.max_name, settings.max_depth) == (4, 3, 2, 1)
     assert (settings.lease, settings.grace) == (timedelta(seconds=90), timedelta(seconds=25))
 
@@ -51,7 +51,7 @@ def test_an_outranked_setting_needs_no_variable(toml):
 def test_a_file_target_names_the_program_unless_it_says_otherwise():
     Path("a.toml").write_text("")
     Path("b.toml").write_text('name = "shop"')
-    assert [app_for_files([Path(file).absolute()])._settings.name for file in ("a.toml", "b.toml")] == [
+    assert [app_for_files([Path(file).absolute()])._runtime.settings.name for file in ("a.toml", "b.toml")] == [
         "a.toml",
         "shop",
     ]

@@ -46,7 +46,7 @@ def run(database, folder, *, faults, seed, broker=None, instances=3, sabotage=No
             _settle(observer, until, patience)
             died = [host.process.pid for host in cluster.hosts if not host.process.is_alive()]
         runs = observer.runs(limit=100_000)
-        observer._core.store.close()
+        observer._backend.close()
         with engine_for(store).connect() as conn:
             ledger = conn.exec_driver_sql("SELECT run, step FROM ledger").all()
     checker = Checker(journal, runs, ledger, since, until)

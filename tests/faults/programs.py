@@ -89,7 +89,7 @@ def daemonize(journal):
         finally:
             os._exit(0)
     wait_for(lambda: journal.read("forked"))
-    app._core.store.close()  # as its exit would
+    app._backend.close()  # as its exit would
     journal.write("closed")
 
 

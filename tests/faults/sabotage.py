@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from tocsin.engine import dispatcher
+from tocsin.engine import claimer
 from tocsin.store import jobs
 
 
 def _without_fencing():
     """Every claim gets the same token, so a lost one looks like the current one."""
-    dispatcher.random_id = lambda: 1
+    claimer.random_id = lambda: 1
 
 
 def _without_job_lock_and_cursor():

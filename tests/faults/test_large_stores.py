@@ -81,9 +81,9 @@ def test_claims_read_no_more_on_a_large_store_than_on_an_empty_one(database, emp
             worker.task(lambda: None, name=name)
         worker.enqueue_many("urgent", [None] * 10)
         assert len(worker.tick()) == 10
-        worker._core.store.close()
+        worker._backend.close()
 
-    app._core.store.close()
+    app._backend.close()
     on_empty = rows_read(database, empty_database, work_off_some)
     multiply(empty_database, tables.history, "done")
     multiply(empty_database, tables.queue, "future")
@@ -134,11 +134,11 @@ def test_a_claim_reads_no_more_behind_many_throttled_runs(database, empty_databa
         clock.advance("2m")
         app = worker()
         assert len(app.tick()) == 3
-        app._core.store.close()
+        app._backend.close()
 
     app = worker()
     app.enqueue_many("narrow", [None] * 7)
-    app._core.store.close()
+    app._backend.close()
     tick()
     behind_few = rows_read(database, empty_database, tick)
     multiply(empty_database, tables.queue, "narrow")
@@ -161,10 +161,10 @@ def test_locking_many_runs_reads_no_others(database, empty_database, make_app, c
     app.enqueue("other")
 
     def lock():
-        assert len(app._core.store.write(lambda db: queue.lock(db, ids))) == len(ids)
-        app._core.store.close()
+        assert len(app._backend.store.write(lambda db: queue.lock(db, ids))) == len(ids)
+        app._backend.close()
 
-    app._core.store.close()
+    app._backend.close()
     among_few = rows_read(database, empty_database, lock)
     multiply(empty_database, tables.queue, "other")
     assert among_few > 0 and rows_read(database, empty_database, lock) < among_few + ROWS / 5

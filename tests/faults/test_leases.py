@@ -11,7 +11,7 @@ from tests.faults.journal import true_time
 from tests.faults.proxy import Proxy
 from tests.support import wait_for
 from tocsin import current
-from tocsin.engine.keeper import RENEWALS_PER_LEASE
+from tocsin.engine.heartbeat import RENEWALS_PER_LEASE
 from tocsin.store import clock as store_clock
 
 LEASE = 1.5

@@ -98,7 +98,7 @@ def test_everything_works_behind_pgbouncer_in_transaction_mode(empty_database, m
 def test_an_engine_that_forbids_prepared_statements_gets_none(empty_database, make_app, threshold, prepares):
     app = make_app(engine_for(empty_database, connect_args={"prepare_threshold": threshold}))
     app.enqueue("work")
-    prepared = app._core.store.read(lambda db: db.ask("SELECT statement FROM pg_prepared_statements"))
+    prepared = app._backend.store.read(lambda db: db.fetch("SELECT statement FROM pg_prepared_statements"))
     assert bool(prepared) == prepares
 
 

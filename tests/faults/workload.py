@@ -171,7 +171,7 @@ def _end_with_the_harness():
 
 
 def _produce(app, journal, ready, pace):
-    while signal.getsignal(signal.SIGTERM) == signal.SIG_DFL or not app._live:
+    while signal.getsignal(signal.SIGTERM) == signal.SIG_DFL or not app._runtime.is_started:
         time.sleep(0.02)
     ready.value = os.getpid()
     runs = []

@@ -7,10 +7,10 @@ from itertools import count
 
 from tests.support import START
 from tocsin import current
-from tocsin.definitions import Manifest
-from tocsin.ops import claims, finish, roster
-from tocsin.policy import Policy
-from tocsin.rows import SECOND, InstanceRow
+from tocsin.model.definitions import Manifest
+from tocsin.model.policy import Policy
+from tocsin.model.rows import SECOND, InstanceRow
+from tocsin.ops import claims, finish, instances
 from tocsin.rules.outcomes import Outcome
 
 HOURLY = "0 * * * *"
@@ -82,20 +82,22 @@ class SlowWorker:
     _numbers = count(1)
 
     def __init__(self, app, lease):
-        self._core = app._core
+        self._transactions = app._backend.transactions
         row = InstanceRow(next(self._numbers), 0, "slow", "elsewhere", 0, 0, 1, 0, 0, lease * SECOND, lease * SECOND)
-        self._row = app._transact(partial(roster.join, instance=row, manifest=Manifest({}, {}, [], []), starting=False))
+        self._row = app._backend.transact(
+            partial(instances.join, instance=row, manifest=Manifest({}, {}, [], []), starting=False)
+        )
         self.run = None
 
     def claim(self):
         who = claims.Claimant(self._row.id, "elsewhere", ("work",), frozenset())
-        self.run = next(iter(claims.claim(self._core, who, next(self._numbers), 1, promoting=True)), None)
+        self.run = next(iter(claims.claim(self._transactions, who, next(self._numbers), 1, promoting=True)), None)
         return self.run
 
     def renew(self):
-        assert roster.renew(self._core, self._row)
+        assert instances.renew(self._transactions, self._row)
 
     def end(self, kind="succeeded", **details):
         """Whether the store took the outcome."""
-        report = finish.Report(self.run, Policy(), Outcome(kind, **details), time.monotonic())
-        return not finish.record(self._core, [report], announce=False).rejected
+        report = finish.Completion(self.run, Policy(), Outcome(kind, **details), time.monotonic())
+        return not finish.record(self._transactions, [report], announce=False).rejected

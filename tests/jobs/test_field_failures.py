@@ -46,7 +46,7 @@ def test_an_unreadable_row_is_parked_and_reported_and_the_other_jobs_run(stored_
     bench.add(name="sound")
     with engine.begin() as connection:
         damage = text(f"UPDATE tocsin_jobs SET {column} = :value WHERE name = 'job' AND namespace = :namespace")
-        connection.execute(damage, {"value": value, "namespace": app._settings.namespace})
+        connection.execute(damage, {"value": value, "namespace": app._runtime.settings.namespace})
     bench.tick(1)
     assert [run.job for run in bench.tick(24 * 40)] == ["sound"]
     assert bench.job.state == "disabled"

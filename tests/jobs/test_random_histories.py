@@ -195,7 +195,7 @@ class History(RuleBasedStateMachine):
             if self.period:
                 self.settle()
         finally:
-            self.app._core.store.close()
+            self.app._backend.close()
 
 
 @pytest.mark.parametrize("overlap", ["wait", "skip", "allow"])

@@ -9,9 +9,9 @@ from typer.main import get_command
 
 import tocsin
 from tocsin.cli.commands import cli
-from tocsin.engine.herald import EVENTS
-from tocsin.policy import JOB_OPTIONS, RUN_OPTIONS
-from tocsin.settings import Settings
+from tocsin.engine.events import EVENTS
+from tocsin.model.policy import JOB_OPTIONS, RUN_OPTIONS
+from tocsin.model.settings import Settings
 from tocsin.web import create_app
 
 PROMISED = Path(__file__).with_name("interface.txt")
@@ -42,7 +42,7 @@ def _members(name, kind):
         yield from (f"{name} is a {base.__name__}" for base in kind.__mro__[1:-2] if not base.__name__.startswith("_"))
     fields = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
     yield from (f"{name}.{field}" for field in fields if not field.startswith("_"))
-    if not (fields and kind.__module__ == "tocsin.records") and kind.__name__ not in HANDED_TO_USERS:
+    if not (fields and kind.__module__ == "tocsin.model.records") and kind.__name__ not in HANDED_TO_USERS:
         yield from _parameters(name, kind)
     for member in {member for base in ours for member in vars(base) if not member.startswith(("_", "model_"))}:
         value = inspect.getattr_static(kind, member)

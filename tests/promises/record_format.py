@@ -15,7 +15,7 @@ from tests.promises import shop
 from tests.services import engine_for, fresh_database
 from tests.support import ROOT
 from tocsin import Scheduler
-from tocsin.records import as_json
+from tocsin.model.records import as_json
 from tocsin.store import migrate, tables
 from tocsin.store.location import Location
 from tocsin.testing import ManualClock

@@ -9,7 +9,7 @@ from sqlalchemy import column, inspect, table
 
 from tests.promises import shop
 from tests.services import engine_for
-from tocsin.records import JOB_STATES, RUN_STATES, as_json
+from tocsin.model.records import JOB_STATES, RUN_STATES, as_json
 from tocsin.store import migrate, tables
 from tocsin.testing import ManualClock
 

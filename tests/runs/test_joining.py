@@ -201,7 +201,7 @@ def test_each_mistake_with_a_connection_says_what_to_do(app, engine, orders, mon
         work.options(connection=session).enqueue()
     with create_engine("sqlite://", poolclass=NullPool).begin() as conn, pytest.raises(BadInput, match="use a file"):
         work.options(connection=conn).enqueue()
-    monkeypatch.setattr("tocsin.store.database.PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("tocsin.store.database.RETRY_SECONDS", 0)
     with engine.begin() as conn, pytest.raises(StoreError, match="pass it as connection="):
         conn.execute(orders.insert().values(n=1))
         work.enqueue()

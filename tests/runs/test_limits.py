@@ -87,7 +87,7 @@ def test_a_saturated_key_starves_no_other_key_or_task(store, make_app, clock, ho
 
 
 def test_one_tick_reaches_a_run_behind_a_long_saturated_backlog(make_app, clock, monkeypatch):
-    monkeypatch.setattr("tocsin.ops.claims.LOOK_AHEAD", 2)  # so that a few runs take as many looks as thousands
+    monkeypatch.setattr("tocsin.ops.limits.LOOK_AHEAD", 2)  # so that a few runs take as many looks as thousands
     app = make_app("memory", clock=clock, slots=1)
     task = app.task(lambda customer: customer, name="sync", rate="1/h", limit_by="customer")
     app.enqueue_many(task, [{"customer": "big"}] * 140 + [{"customer": "small"}])

@@ -60,7 +60,7 @@ def jobs(file_store, tmp_path, monkeypatch):
     module = importlib.import_module("process_jobs")
     yield module
     module.app.stop()
-    module.app._core.store.close()
+    module.app._backend.close()
     del sys.modules["process_jobs"]
 
 

@@ -107,7 +107,7 @@ def test_an_async_engine_will_do(file_store, make_app):
 
 
 def test_namespaces_never_see_each_other(app, make_app, clock):
-    other = make_app(clock=clock, namespace=f"{app._settings.namespace.upper()}x")
+    other = make_app(clock=clock, namespace=f"{app._runtime.settings.namespace.upper()}x")
     for each, name in (app, "ours"), (other, "theirs"):
         each.task(lambda name=name: name, name="work", concurrency=1)
     ours, theirs = app.enqueue("work", key="k"), other.enqueue("work", key="k")

@@ -9,7 +9,7 @@ from fastapi import FastAPI
 
 from tests.support import lines, wait_for
 from tocsin import Conflict, Every, current
-from tocsin.engine.inspector import Inspector
+from tocsin.engine.cancellation import CancellationPoller
 from tocsin.engine.recorder import Recorder
 
 PROGRAM = """
@@ -192,7 +192,7 @@ app.serve()
 @pytest.mark.parametrize("database", ["sqlite"])
 def test_a_run_that_is_recorded_before_its_slot_is_free_is_not_taken_for_lost(store, make_app, monkeypatch, caplog):
     app, looks = make_app(), []
-    submit, look = Recorder.submit, Inspector.step
+    submit, look = Recorder.submit, CancellationPoller.step
 
     def submit_and_linger(recorder, report):
         submit(recorder, report)
@@ -201,7 +201,7 @@ def test_a_run_that_is_recorded_before_its_slot_is_free_is_not_taken_for_lost(st
         wait_for(lambda: len(looks) >= 2)
 
     monkeypatch.setattr(Recorder, "submit", submit_and_linger)
-    monkeypatch.setattr(Inspector, "step", lambda inspector: looks.append(look(inspector)) or 0.01)
+    monkeypatch.setattr(CancellationPoller, "step", lambda inspector: looks.append(look(inspector)) or 0.01)
     with app:
         assert app.wait(app.task(lambda: None, name="quick").enqueue()).state == "succeeded"
     assert "no longer be ours" not in caplog.text

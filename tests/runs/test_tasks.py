@@ -127,7 +127,7 @@ def test_a_run_for_later_is_never_early(memory, clock):
 
 
 def test_a_run_that_is_claimed_ahead_neither_starts_nor_shows_early(store, make_app, monkeypatch):
-    monkeypatch.setattr("tocsin.engine.dispatcher.GET_SET_SECONDS", 0.5)
+    monkeypatch.setattr("tocsin.engine.poll_timer.LEAD_SECONDS", 0.5)
     app = make_app()
     task = app.task(lambda: time.time(), name="stamp")
     with app:

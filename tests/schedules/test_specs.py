@@ -6,7 +6,7 @@ import pytest
 
 import tocsin
 from tocsin import BadSchedule, Cron, Every, Once, Timetable, business_days, days_of_month, days_of_week, every_day
-from tocsin.schedules import as_schedule, from_spec, is_storable, shortest_gap, to_spec
+from tocsin.schedules import as_schedule, from_spec, shortest_gap, to_spec, traits
 
 SPECS = [
     (Cron(" 30\t2 * *  mon "), {"cron": "30 2 * * MON"}),
@@ -32,7 +32,7 @@ SPECS = [
 @pytest.mark.parametrize(("schedule", "spec"), SPECS)
 def test_a_schedule_is_a_value_that_survives_each_form(schedule, spec):
     assert json.loads(json.dumps(to_spec(schedule))) == spec
-    assert is_storable(schedule)
+    assert traits(schedule).is_storable
     for twin in (from_spec(spec), pickle.loads(pickle.dumps(schedule)), eval(repr(schedule), dict(vars(tocsin)))):
         assert twin == schedule and hash(twin) == hash(schedule)
         assert twin.next_after("2026-01-01") == schedule.next_after("2026-01-01")
@@ -49,7 +49,7 @@ def test_a_callable_is_stored_by_name_only():
     placeholder = from_spec(to_spec(table))
     assert to_spec(table) == to_spec(placeholder) == {"days": {"callable": "payday"}, "times": ["09:00"]}
     assert table.describe() == placeholder.describe() == "at 09:00 on days chosen by payday"
-    assert not is_storable(table) and not is_storable(placeholder)
+    assert not traits(table).is_storable and not traits(placeholder).is_storable
     with pytest.raises(BadSchedule, match="payday"):
         placeholder.next_after("2025-01-01")
 

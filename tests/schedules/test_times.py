@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from tocsin import BadInput
-from tocsin.times import (
+from tocsin._util.times import (
     duration_in_words,
     format_duration,
     from_micros,

@@ -117,7 +117,7 @@ def test_healthz_fails_while_this_processs_engine_is_stuck(make_app, store, monk
     with app:
         assert client.get("/healthz").status_code == 200
         with monkeypatch.context() as impatient:
-            impatient.setattr("tocsin.engine.role.STUCK_SECONDS", 0.2)
+            impatient.setattr("tocsin.engine.service.STUCK_SECONDS", 0.2)
             wait_for(lambda: any("planner has been stuck" in problem for problem in app.health().problems))
             assert client.get("/healthz").status_code == 503
             released.set()

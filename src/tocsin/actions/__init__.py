@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tocsin.actions.amqp import Amqp
+    from tocsin.actions.asgi import is_scheduler
     from tocsin.actions.celery import Celery
-    from tocsin.actions.host import is_scheduler
     from tocsin.actions.http import Http
     from tocsin.actions.routes import RouteJobs
     from tocsin.actions.shell import Shell
 
 __all__ = ["Amqp", "Celery", "Http", "RouteJobs", "Shell", "is_scheduler"]
-_HOMES = {"RouteJobs": "routes", "is_scheduler": "host"}
+_HOMES = {"RouteJobs": "routes", "is_scheduler": "asgi"}
 
 
 def __getattr__(name: str) -> Any:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from tocsin._util.sizes import encode
 from tocsin.actions.facts import run_facts
 from tocsin.bus.amqp import BrokerError, open_channel, parameters
-from tocsin.errors import BadInput, shown
-from tocsin.sizes import encode
+from tocsin.errors import BadInput, short_repr
 
 MAX_NAME_BYTES = 255
 
@@ -17,7 +17,7 @@ class Amqp:
         self._broker = parameters(url)
         for what, name in (("exchange", exchange), ("routing_key", routing_key)):
             if not isinstance(name, str) or len(name.encode(errors="replace")) > MAX_NAME_BYTES:
-                raise BadInput(f"bad {what} {shown(name)}: give text of at most {MAX_NAME_BYTES} bytes")
+                raise BadInput(f"bad {what} {short_repr(name)}: give text of at most {MAX_NAME_BYTES} bytes")
         if not exchange and not routing_key:
             raise BadInput("Amqp needs an exchange, or a routing_key that names a queue")
         self._exchange = exchange

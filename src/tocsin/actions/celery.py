@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from tocsin._util.sizes import is_name
 from tocsin.actions.facts import run_facts
-from tocsin.context import current
-from tocsin.errors import BadInput, shown
-from tocsin.sizes import is_name
+from tocsin.errors import BadInput, short_repr
+from tocsin.handlers.context import current
 
 _OUR_OPTIONS = frozenset({"kwargs", "task_id", "connection", "producer", "retry"})
 
@@ -18,7 +18,7 @@ class Celery:
             raise BadInput(f"bad celery_app: give a Celery application, not a {type(celery_app).__name__}")
         self._task = getattr(task, "name", task)
         if not is_name(self._task):
-            raise BadInput(f"bad Celery task {shown(task)}: give its name, such as 'shop.send_report'")
+            raise BadInput(f"bad Celery task {short_repr(task)}: give its name, such as 'shop.send_report'")
         for option in options.keys() & _OUR_OPTIONS:
             raise BadInput(f"Celery sets {option!r} itself; a task's keywords are the job's args=")
         self._celery = celery_app

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tocsin.context import current
+from tocsin.handlers.context import current
 
 KEPT_OUTPUT = 64 * 1024
 

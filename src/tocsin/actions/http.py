@@ -9,19 +9,20 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 from hashlib import sha256
-from typing import Any, ClassVar
+from typing import Any
 from urllib.parse import quote, urlencode
 
 import httpx2
 from standardwebhooks import Webhook
 
-from tocsin.actions import wire
-from tocsin.actions.host import LOCAL_URL, Host
-from tocsin.context import current, handle
-from tocsin.errors import BadInput, TocsinError, shown, unknown
-from tocsin.signals import Continue, Fail, RetryAfter
-from tocsin.sizes import Sizes, encode
-from tocsin.times import Duration, duration_in_words, parse_duration
+from tocsin._util.sizes import Sizes, encode
+from tocsin._util.times import Duration, duration_in_words, parse_duration
+from tocsin.actions import http_client
+from tocsin.actions.asgi import LOCAL_URL, LocalClient
+from tocsin.errors import BadInput, TocsinError, short_repr, unknown
+from tocsin.handlers.context import current, handle
+from tocsin.handlers.handler import ActionTraits, traits_of
+from tocsin.handlers.signals import Continue, Fail, RetryAfter
 
 METHODS = ("POST", "GET", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
 MAX_TOKEN = 4096
@@ -34,8 +35,6 @@ _LEFT_AS_IS = " " + string.punctuation.replace("%", "")
 class Http:
     """Calls `url` with the run's facts and arguments. With `app`, an ASGI application, the call is made in process."""
 
-    _tocsin_defaults: ClassVar = {"max_calls": 100}
-
     def __init__(
         self,
         url: str,
@@ -47,7 +46,7 @@ class Http:
         timeout: Duration = "5m",
         retry_timeouts: bool = False,
     ) -> None:
-        self._url = wire.parse_url(url, "" if app is None else LOCAL_URL)
+        self._url = http_client.parse_url(url, "" if app is None else LOCAL_URL)
         self._method = method.strip().upper() if isinstance(method, str) else method
         if self._method not in METHODS:
             raise BadInput(unknown("method", method, METHODS))
@@ -55,35 +54,35 @@ class Http:
         self._signer = None if secret is None else _signer(secret)
         self._timeout = parse_duration(timeout, "timeout")
         if not self._timeout:
-            raise BadInput(f"bad timeout {shown(timeout)}: give more than zero")
+            raise BadInput(f"bad timeout {short_repr(timeout)}: give more than zero")
         if not isinstance(retry_timeouts, bool):
-            raise BadInput(f"bad retry_timeouts {shown(retry_timeouts)}: give true or false")
+            raise BadInput(f"bad retry_timeouts {short_repr(retry_timeouts)}: give true or false")
         self._retry_timeouts = retry_timeouts
-        self._host = None if app is None else Host(app)
+        self._local = None if app is None else LocalClient(app)
 
     def __repr__(self) -> str:
-        return f"Http({wire.origin(self._url)!r})"
+        return f"Http({http_client.origin(self._url)!r})"
 
     async def __call__(self, /, **args: Any) -> Any:
-        if self._host is not None and not await self._host.ready():
+        if self._local is not None and not await self._local.ready():
             # This costs no attempt, and lets an instance whose host is up take the run.
             return Continue(current().checkpoint, after=1)
         request = self._request(*self._target(args))
-        if self._host is None:
-            return _outcome(await self._send(request), f"{request.method} {wire.origin(request.url)}")
-        return _outcome(await self._host.send(request, self._timeout), f"{request.method} {request.url.path}")
+        if self._local is None:
+            return _outcome(await self._send(request), f"{request.method} {http_client.origin(request.url)}")
+        return _outcome(await self._local.send(request, self._timeout), f"{request.method} {request.url.path}")
 
     def _target(self, args: Mapping[str, Any]) -> tuple[str, httpx2.URL, Mapping[str, Any]]:
         """The method, the URL and the arguments to send."""
         return self._method, self._url, args
 
-    async def _send(self, request: httpx2.Request) -> wire.Reply:
+    async def _send(self, request: httpx2.Request) -> http_client.Reply:
         seconds = self._timeout.total_seconds()
         try:
             async with asyncio.timeout(seconds):
-                return await wire.send(request, min(CONNECT_SECONDS, seconds * 0.9))
+                return await http_client.send(request, min(CONNECT_SECONDS, seconds * 0.9))
         except TimeoutError:
-            why = f"the call to {wire.origin(request.url)} timed out after {duration_in_words(self._timeout)}"
+            why = f"the call to {http_client.origin(request.url)} timed out after {duration_in_words(self._timeout)}"
             if self._retry_timeouts:
                 raise TocsinError(why) from None
             raise Fail(f"{why}; the server may still be working, so only retry_timeouts would retry it") from None
@@ -110,6 +109,9 @@ class Http:
         return httpx2.Request(method, _with_query(url, parameters), headers=headers, content=body)
 
 
+traits_of.register(Http, lambda _: ActionTraits(defaults={"max_calls": 100}))
+
+
 def _with_query(url: httpx2.URL, parameters: Mapping[str, Any]) -> httpx2.URL:
     """The URL's own query stays byte for byte, as it may be signed."""
     pairs = [
@@ -124,7 +126,7 @@ def _with_query(url: httpx2.URL, parameters: Mapping[str, Any]) -> httpx2.URL:
         raise Fail("the arguments are too long for a URL: send them with POST") from None
 
 
-def _outcome(reply: wire.Reply, call: str) -> Any:
+def _outcome(reply: http_client.Reply, call: str) -> Any:
     text = reply.body.decode(errors="replace")
     handle.get().report(text, None)
     why = f"{call} answered {reply}"
@@ -140,7 +142,7 @@ def _outcome(reply: wire.Reply, call: str) -> Any:
     # The work is done, so a reply that cannot be stored as a result must not fail the run.
     with suppress(ValueError, RecursionError):
         if "json" in reply.headers.get("Content-Type", "").lower():
-            sizes = app._settings.sizes if (app := handle.get().app) else Sizes()
+            sizes = app.settings.sizes if (app := handle.get().app) else Sizes()
             return json.loads(sizes.json(json.loads(text), "the reply"))
     return None
 
@@ -163,7 +165,9 @@ def _checked_headers(headers: object) -> dict[str, str]:
         raise BadInput(f"bad headers: give a dict of names and values, not a {type(headers).__name__}")
     for name, value in (headers or {}).items():
         if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
-            raise BadInput(f"bad header name {shown(str(name).partition(':')[0])}: use letters, digits and hyphens")
+            raise BadInput(
+                f"bad header name {short_repr(str(name).partition(':')[0])}: use letters, digits and hyphens"
+            )
         if not isinstance(value, str) or not _HEADER_VALUE.fullmatch(value.strip()):
             raise BadInput(f"bad value of the header {name!r}: give one line of ASCII text")
     return {name: value.strip() for name, value in (headers or {}).items()}

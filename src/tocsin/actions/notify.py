@@ -9,11 +9,11 @@ from functools import cache
 from hashlib import scrypt
 from urllib.parse import unquote
 
+from tocsin._util.extras import needs_extra
 from tocsin.errors import BadInput, TocsinError
-from tocsin.extras import needs_extra
-from tocsin.policy import Retry
-from tocsin.records import Alert
-from tocsin.tasks import AnyTask, Task
+from tocsin.handlers.handler import Handler
+from tocsin.model.policy import Retry
+from tocsin.model.records import Alert
 
 NOTIFIERS = "tocsin.notify."  # how the names of these tasks start
 # These log the URL, or whatever part of it they do not take for a secret.
@@ -24,7 +24,7 @@ _complaints: ContextVar[list[str] | None] = ContextVar("tocsin_apprise", default
 
 
 @cache
-def notifier(url: str) -> AnyTask:
+def notifier(url: str) -> Handler:
     """A task whose name is the same in every program that has this URL, and gives nothing of it away."""
     with needs_extra("alerts", "a URL in notify"):
         import apprise
@@ -47,7 +47,7 @@ def notifier(url: str) -> AnyTask:
 
     # A slow hash, since the URL may hold a guessable password.
     digest = scrypt(url.encode(), salt=b"tocsin", n=2**14, r=8, p=1, dklen=6).hex()
-    return Task(send, f"{NOTIFIERS}{scheme}.{digest}", {"retry": Retry(5), "priority": 100})
+    return Handler(send, f"{NOTIFIERS}{scheme}.{digest}", {"retry": Retry(5), "priority": 100})
 
 
 @contextmanager

@@ -6,11 +6,10 @@ import selectors
 import time
 from typing import IO
 
+from tocsin._util.log import log
+from tocsin._util.sizes import one_line
 from tocsin.actions.facts import KEPT_OUTPUT
-from tocsin.context import current
-from tocsin.sizes import one_line
-
-log = logging.getLogger("tocsin")
+from tocsin.handlers.context import current
 
 LINE_BYTES = 1000
 BURST_LINES = 1000

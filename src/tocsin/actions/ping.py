@@ -2,18 +2,16 @@
 
 import asyncio
 import atexit
-import logging
 import threading
 from collections import deque
 from collections.abc import Callable
 
 import httpx2
 
-from tocsin.actions import wire
+from tocsin._util.log import log
+from tocsin.actions import http_client
 from tocsin.errors import TocsinError
-from tocsin.records import Event
-
-log = logging.getLogger("tocsin")
+from tocsin.model.records import Event
 
 SUFFIXES = {"run.started": "/start", "run.succeeded": "", "run.failed": "/fail"}
 PING_SECONDS = 10.0
@@ -36,11 +34,11 @@ class Pinger:
             return
         if event.name == "run.started" and (event.run.attempt > 1 or event.run.checkpoint is not None):
             return
-        url = wire.parse_url(text)
+        url = http_client.parse_url(text)
         if suffix := SUFFIXES[event.name]:
             path, mark, query = url.raw_path.partition(b"?")
             url = url.copy_with(raw_path=path.rstrip(b"/") + suffix.encode() + mark + query)
-        monitor = wire.origin(url)
+        monitor = http_client.origin(url)
         with self._changed:
             idle = monitor not in self._pending
             self._pending.setdefault(monitor, deque(maxlen=MAX_PENDING)).append((event.job, url))
@@ -75,6 +73,6 @@ class Pinger:
 
 async def _send(url: httpx2.URL) -> None:
     async with asyncio.timeout(PING_SECONDS):
-        reply = await wire.send(httpx2.Request("GET", url), PING_SECONDS)
+        reply = await http_client.send(httpx2.Request("GET", url), PING_SECONDS)
     if not reply.ok:
-        raise TocsinError(f"{wire.origin(url)} answered {reply}")
+        raise TocsinError(f"{http_client.origin(url)} answered {reply}")

@@ -2,21 +2,22 @@
 
 import asyncio
 import inspect
-import logging
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
 
-from tocsin.actions import wire
-from tocsin.actions.host import LOCAL_URL, Lifespan, is_scheduler
+from tocsin._util.log import log
+from tocsin.actions import http_client
+from tocsin.actions.asgi import LOCAL_URL, Lifespan, is_scheduler
 from tocsin.actions.http import METHODS, Http
-from tocsin.errors import BadInput, BadSchedule, shown
+from tocsin.errors import BadInput, BadSchedule, short_repr
+from tocsin.handlers.app import App
+from tocsin.handlers.handler import Handler
+from tocsin.handlers.signals import Fail
+from tocsin.handlers.tasks import handler_of
 from tocsin.schedules import Schedule
-from tocsin.signals import Fail
-
-log = logging.getLogger("tocsin")
 
 F = TypeVar("F", bound=Callable[..., Any])
 _PARAMETER = re.compile(r"\{(\w+)(?::\w+)?\}")
@@ -38,12 +39,12 @@ class RouteJobs:
             raise BadInput("RouteJobs takes the scheduler and then the FastAPI or Starlette application, not a router")
         if api.middleware_stack is not None:
             raise BadInput("the web application has already started: make its RouteJobs before that")
-        wire.parse_url(base_url)
+        http_client.parse_url(base_url)
         self._app = app
         self._api = api
         self._base_url = base_url
         self._headers = headers
-        self._endpoints: list[tuple[object, str, bool]] = []
+        self._endpoints: list[tuple[object, Handler, bool]] = []
         lifespan = Lifespan.of(api)
         assert lifespan is not None
         lifespan.expected = True
@@ -58,13 +59,13 @@ class RouteJobs:
         if callable(schedule):
             raise BadSchedule('@cron needs a schedule, as in @routes.cron("30 23 * * *")')
         if not isinstance(public, bool):
-            raise BadInput(f"bad public {shown(public)}: give True or False")
+            raise BadInput(f"bad public {short_repr(public)}: give True or False")
 
         def decorate(endpoint: F) -> F:
             call = _RouteCall(self._api, endpoint, self._base_url, self._headers)
             job_name = getattr(endpoint, "__name__", None) if name is None else name
             task = self._app.job(schedule, name=job_name, **policy)(call)
-            self._endpoints.append((endpoint, task.name, public))
+            self._endpoints.append((endpoint, handler_of(task), public))
             if self._api.middleware_stack is not None:
                 self._guard()
             return endpoint
@@ -79,16 +80,20 @@ class RouteJobs:
                     route.handler.handle = _Guard(route.handler)
 
     def _warn(self) -> None:
-        for endpoint, name, _ in self._endpoints:
+        for endpoint, handler, _ in self._endpoints:
             if not any(_routes_to(endpoint, self._api.routes)):
-                log.error("the endpoint of the job %s is on no route of the web application", name)
-        if self._endpoints and getattr(self._app, "_live", True) is None and self._app._settings.enabled:
+                log.error("the endpoint of the job %s is on no route of the web application", handler.name)
+        if (app := self._owner) and not app.is_started and app.settings.enabled:
             log.warning("the scheduler is not started, so no route will be called: use lifespan=app.lifespan")
 
     async def _stop_scheduler(self) -> None:
         """One that the lifespan started stops first, before the lifespan closes what the endpoints use."""
-        if getattr(self._app, "_live", None) and self._app._herald.loop is asyncio.get_running_loop():
-            await self._app.stop.aio()
+        if (app := self._owner) and app.is_started and app.loop is asyncio.get_running_loop():
+            await app.scheduler.stop.aio()
+
+    @property
+    def _owner(self) -> App | None:
+        return next((handler.app for _, handler, _ in self._endpoints if handler.app), None)
 
 
 class _RouteCall(Http):

@@ -9,13 +9,14 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
 
+from tocsin._util.sizes import encode
 from tocsin.actions.facts import run_facts
 from tocsin.actions.output import Output
 from tocsin.actions.process_group import ending, guarded
-from tocsin.context import current, handle
-from tocsin.errors import BadInput, TocsinError, shown
-from tocsin.signals import Fail
-from tocsin.sizes import encode
+from tocsin.errors import BadInput, TocsinError, short_repr
+from tocsin.handlers.context import current, handle
+from tocsin.handlers.handler import ActionTraits, traits_of
+from tocsin.handlers.signals import Fail
 
 POLL_SECONDS = 0.05
 TERM_SECONDS = 3.0
@@ -25,8 +26,6 @@ _SHARED_VARIABLES = ("PATH", "LANG", "LC_ALL", "TZ")
 
 class Shell:
     """Runs `command` with `shell -c`. `env` adds to the environment, and `user` needs a scheduler run by root."""
-
-    _tocsin_wind_down = TERM_SECONDS + 1
 
     def __init__(
         self,
@@ -89,7 +88,7 @@ class Shell:
         except OSError as error:
             if error.errno == errno.E2BIG:
                 raise Fail("the command or its TOCSIN_ARGS is longer than this system can pass to a program") from None
-            where = f": {shown(str(error.filename))}" if error.filename else ""
+            where = f": {short_repr(str(error.filename))}" if error.filename else ""
             raise TocsinError(f"the command could not start: {error.strerror}{where}") from None
 
     def _account(self) -> tuple[dict[str, str], dict[str, Any]]:
@@ -101,16 +100,19 @@ class Shell:
         except KeyError:
             if self.user is None:  # a container may run under a bare number
                 return dict(os.environ), {}
-            raise Fail(f"there is no user {shown(self.user)} on this host") from None
+            raise Fail(f"there is no user {short_repr(self.user)} on this host") from None
         # Commands written for cron count on these, and a service manager or a container may set none of them.
         variables = {"HOME": account.pw_dir, "LOGNAME": account.pw_name, "USER": account.pw_name}
         if account.pw_uid == os.geteuid():
             return variables | dict(os.environ), {}
         if os.geteuid() != 0:
-            raise Fail(f"only root can run a command as {shown(self.user)}")
+            raise Fail(f"only root can run a command as {short_repr(self.user)}")
         variables |= {name: os.environ[name] for name in _SHARED_VARIABLES if name in os.environ}
         groups = os.getgrouplist(account.pw_name, account.pw_gid)
         return variables, {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": groups}
+
+
+traits_of.register(Shell, lambda _: ActionTraits(wind_down=TERM_SECONDS + 1))
 
 
 def _follow(process: "subprocess.Popen[bytes]", output: Output) -> bool:
@@ -152,5 +154,7 @@ def _text(value: object, what: str, *, may_be_blank: bool = False) -> str:
 def _variable(name: object, value: object) -> tuple[str, str]:
     name = _text(name, "name in env")
     if "=" in name:
-        raise BadInput(f"bad name in env {shown(name.partition('=')[0] + '=…')}: it holds a '='")
-    return name, _text(str(value) if type(value) is int else value, f"value of {shown(name)} in env", may_be_blank=True)
+        raise BadInput(f"bad name in env {short_repr(name.partition('=')[0] + '=…')}: it holds a '='")
+    return name, _text(
+        str(value) if type(value) is int else value, f"value of {short_repr(name)} in env", may_be_blank=True
+    )

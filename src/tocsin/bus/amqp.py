@@ -12,10 +12,9 @@ from contextvars import ContextVar
 from typing import Any
 from urllib.parse import urlsplit
 
+from tocsin._util.extras import needs_extra
+from tocsin._util.log import log
 from tocsin.errors import BadInput, TocsinError
-from tocsin.extras import needs_extra
-
-log = logging.getLogger("tocsin")
 
 HEARTBEAT_SECONDS = 10  # the broker's own 60 would leave a dead connection unnoticed for minutes
 BLOCKED_SECONDS = 30  # a broker that is short of memory or disk blocks publishers, by default for ever

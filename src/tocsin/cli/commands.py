@@ -8,6 +8,7 @@ from typer.core import TyperGroup
 from tocsin.cli import explaining, importing, job_changes, listing, mcp, migrating, run_changes, running, showing, web
 from tocsin.cli.exits import exit_code
 from tocsin.cli.output import say
+from tocsin.cli.targets import on_store
 from tocsin.errors import TocsinError
 
 
@@ -74,8 +75,8 @@ for command in (
     job_changes.approve,
     job_changes.reject,
     listing.audit,
-    migrating.migrate,
-    web.web,
-    mcp.mcp,
 ):
-    cli.command()(command)
+    cli.command()(on_store(command))
+cli.command()(migrating.migrate)
+cli.command()(on_store(web.web))
+cli.command()(mcp.mcp)

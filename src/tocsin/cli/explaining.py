@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
+from tocsin._util.times import parse_duration, parse_instant, parse_zone
 from tocsin.cli import options
 from tocsin.cli.exits import BAD_INPUT
 from tocsin.cli.logs import silence
 from tocsin.cli.output import counted, say, say_json, when
-from tocsin.cli.targets import load
-from tocsin.errors import BadInput, shown
-from tocsin.schedules import AtStart, Cron, Every, Once, Schedule, bind, clock_change_note, to_spec
-from tocsin.times import parse_duration, parse_instant, parse_zone
+from tocsin.cli.targets import declared, load, runtime
+from tocsin.errors import BadInput, short_repr
+from tocsin.schedules import Cron, Every, Once, Schedule, bind, clock_change_note, to_spec, traits
 
 if TYPE_CHECKING:
-    from tocsin.policy import Policy
+    from tocsin.model.policy import Policy
     from tocsin.scheduler import Scheduler
 
 MAX_TIMES = 10_000
@@ -35,7 +35,7 @@ def next_times(
 ) -> None:
     """Explain an expression and list its next times."""
     if len(words) > 1:
-        raise BadInput(f"bad expression {shown(' '.join(words))}: put it in quotes, or the shell expands each *")
+        raise BadInput(f"bad expression {short_repr(' '.join(words))}: put it in quotes, or the shell expands each *")
     schedule, zone = bind(_read_schedule(words[0]), tz), parse_zone(tz)
     times = _upcoming(schedule, count, _now() if after is None else parse_instant(after, zone, "--after"))
     if as_json:
@@ -58,14 +58,16 @@ def check(
 
     with silence():  # the problems are printed below, once
         app = load(targets, system=system, dry=True, tz=tz)
-        declared = app._catalog().manifest.jobs
+        jobs = declared(app).catalog.manifest.jobs
         problems, warnings = files.problems(app), files.warnings(app)
     if as_json:
-        say_json([_as_json(app, name, count) for name in declared])
+        say_json([_as_json(app, name, count) for name in jobs])
     else:
         # A crontab's job has a made-up name, which does not tell its author which line it is.
-        places = {entry.name: f" ({entry.place})" for entry in entries_of(app._documents) if entry.line}
-        for name, job in declared.items():
+        places = {
+            entry.name: f" ({entry.place})" for entry in entries_of(runtime(app).configuration.documents) if entry.line
+        }
+        for name, job in jobs.items():
             schedule = declared_schedule(app, name)
             task = "" if job.task == name else f", task {job.task}"
             say(f"{name}{places.get(name, '')}: {schedule.describe()}{task}")
@@ -73,7 +75,7 @@ def check(
                 _say_times(schedule, declared_times(app, name, count))
             else:
                 say("  disabled")
-        found = f"{counted(len(declared), 'job')} and {counted(len(app._declared.tasks), 'task')}"
+        found = f"{counted(len(jobs), 'job')} and {counted(len(declared(app).overlay.registry.tasks), 'task')}"
         say(f"{found}; {counted(len(problems), 'problem') if problems else 'no problems'}")
     for line in [*(f"Warning: {text}" for text in warnings), *(f"Error: {text}" for text in problems)]:
         say(line, err=True)
@@ -82,9 +84,9 @@ def check(
 
 
 def declared_schedule(app: "Scheduler", name: str) -> Schedule:
-    from tocsin.records import stored_schedule
+    from tocsin.model.records import stored_schedule
 
-    catalog = app._catalog()
+    catalog = declared(app).catalog
     job = catalog.manifest.jobs[name]
     return bind(catalog.local_schedules.get(name) or stored_schedule(job.schedule), job.tz)
 
@@ -103,9 +105,9 @@ def declared_times(app: "Scheduler", name: str, count: int) -> list[datetime]:
 
 
 def _policy(app: "Scheduler", name: str) -> "Policy":
-    from tocsin.policy import merged
+    from tocsin.model.policy import load_policy
 
-    return merged("{}", app._catalog().manifest.jobs[name].policy)
+    return load_policy("{}", declared(app).catalog.manifest.jobs[name].policy)
 
 
 def _now() -> datetime:
@@ -140,12 +142,16 @@ def _say_times(schedule: Schedule, times: list[datetime]) -> None:
     for time in times:
         note = clock_change_note(schedule, time)
         say(f"  {time.astimezone(zone):%a} {when(time, zone.key)}" + (f"  (clock change: {note})" if note else ""))
-    if not times and not isinstance(schedule, AtStart):
+    if not times and not traits(schedule).runs_at_start:
         say("  no time is left")
 
 
 def _as_json(app: "Scheduler", name: str, count: int) -> dict[str, Any]:
-    job, schedule, enabled = app._catalog().manifest.jobs[name], declared_schedule(app, name), is_enabled(app, name)
+    job, schedule, enabled = (
+        declared(app).catalog.manifest.jobs[name],
+        declared_schedule(app, name),
+        is_enabled(app, name),
+    )
     times = [time.isoformat() for time in declared_times(app, name, count)] if enabled else []
     facts = {"name": name, "task": job.task, "schedule": to_spec(schedule), "tz": job.tz, "enabled": enabled}
     return facts | {"description": schedule.describe(), "next": times}

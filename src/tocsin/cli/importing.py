@@ -21,7 +21,7 @@ def import_crontab(
     from tocsin.config.crontab import crontab_zone
     from tocsin.config.document import entries_of
     from tocsin.config.sources import Source
-    from tocsin.settings import read_settings
+    from tocsin.model.settings import read_settings
 
     settings = read_settings({"tz": tz})
     document = Source("/dev/stdin" if crontab == "-" else crontab, "system" if system else "crontab").read()

@@ -8,12 +8,12 @@ from typer import Argument, Option
 from tocsin.cli import options
 from tocsin.cli.options import who
 from tocsin.cli.output import counted, progress, say, say_records, when
-from tocsin.cli.targets import for_store
 from tocsin.errors import BadInput
-from tocsin.schedules import Once
+from tocsin.schedules import traits
 
 if TYPE_CHECKING:
-    from tocsin.records import Job
+    from tocsin.model.records import Job
+    from tocsin.scheduler import Scheduler
 
 AnyJob = Annotated[str | None, Argument(metavar="[JOB]", help="The job's name.")]
 Group = Annotated[str | None, Option("--group", metavar="NAME", help="The jobs of this group.")]
@@ -21,31 +21,25 @@ Everything = Annotated[bool, Option("--all", help="All jobs, also those that are
 
 
 def pause(
+    app: "Scheduler",
     job: AnyJob = None,
     group: Group = None,
     everything: Everything = False,
     actor: options.Actor = None,
-    store: options.Store = None,
-    namespace: options.Namespace = None,
-    target: options.AppTarget = None,
 ) -> None:
     """Keep a job, a group or all jobs from starting scheduled runs."""
-    app = for_store(store, namespace, target)
     _switch(app.pause, app.pause_all, job, group, everything, actor)
     say(outlook(app.get_job(job)) if job else f"Paused {_many(group)}.")
 
 
 def resume(
+    app: "Scheduler",
     job: AnyJob = None,
     group: Group = None,
     everything: Everything = False,
     actor: options.Actor = None,
-    store: options.Store = None,
-    namespace: options.Namespace = None,
-    target: options.AppTarget = None,
 ) -> None:
     """Undo a pause."""
-    app = for_store(store, namespace, target)
     _switch(app.resume, app.resume_all, job, group, everything, actor)
     say(outlook(app.get_job(job)) if job else f"Resumed {_many(group)}.")
     if everything and (left := app.jobs(state="paused")):
@@ -74,18 +68,15 @@ def _many(group: str | None) -> str:
 
 
 def backfill(
+    app: "Scheduler",
     job: options.JobName,
     start: Annotated[str, Argument(metavar="START", help="An ISO 8601 time, in the job's zone if it has no offset.")],
     end: Annotated[str, Argument(metavar="END", help="Likewise, and included. A date alone means its midnight.")],
     rerun: Annotated[bool, Option("--rerun", help="Also repeat the occurrences that have run.")] = False,
     as_json: options.Json = False,
     actor: options.Actor = None,
-    store: options.Store = None,
-    namespace: options.Namespace = None,
-    target: options.AppTarget = None,
 ) -> None:
     """Run a job for its past occurrences that have no run."""
-    app = for_store(store, namespace, target)
     with progress(f"Backfilling {job}"):
         added = app.backfill(job, start, end, rerun, actor=who(actor))
     if as_json:
@@ -99,15 +90,12 @@ def backfill(
 
 
 def approve(
+    app: "Scheduler",
     job: options.JobName,
     ttl: Annotated[str | None, Option(metavar="DURATION", help="End a recurring job after this long.")] = None,
     actor: options.Actor = None,
-    store: options.Store = None,
-    namespace: options.Namespace = None,
-    target: options.AppTarget = None,
 ) -> None:
     """Let a job that is pending approval run."""
-    app = for_store(store, namespace, target)
     approved = app.approve(job, actor=who(actor), ttl=ttl)
     say(f"Approved. {outlook(approved)} {_ending(approved)}")
 
@@ -116,18 +104,12 @@ def _ending(job: "Job") -> str:
     if job.expires_at:
         early = ", before its next occurrence" if job.state == "active" and not job.next_run_at else ""
         return f"It ends at {when(job.expires_at, job.tz)}{early}."
-    return "It runs once." if isinstance(job.schedule, Once) else "It runs until it is removed."
+    return "It runs once." if job.schedule and traits(job.schedule).is_one_shot else "It runs until it is removed."
 
 
-def reject(
-    job: options.JobName,
-    actor: options.Actor = None,
-    store: options.Store = None,
-    namespace: options.Namespace = None,
-    target: options.AppTarget = None,
-) -> None:
+def reject(app: "Scheduler", job: options.JobName, actor: options.Actor = None) -> None:
     """Refuse a job that is pending approval."""
-    for_store(store, namespace, target).reject(job, actor=who(actor))
+    app.reject(job, actor=who(actor))
     say(f"Rejected {job}.")
 
 

@@ -9,11 +9,12 @@ from typer import Argument, Exit, Option
 from tocsin.cli import options
 from tocsin.cli.exits import FAILURE
 from tocsin.cli.output import counted, say, say_json, say_records, say_table, span, state, when
-from tocsin.cli.targets import for_store
+from tocsin.cli.targets import queries
 from tocsin.errors import StoreError
 
 if TYPE_CHECKING:
-    from tocsin.records import Run
+    from tocsin.model.records import Run
+    from tocsin.scheduler import Scheduler
 
 OneJob = Annotated[str | None, Argument(metavar="[JOB]", help="Only this job's.")]
 State = Annotated[str | None, Option("--state", metavar="STATE", help="Only those in this state.")]
@@ -21,6 +22,7 @@ Task = Annotated[str | None, Option("--task", metavar="NAME", help="Only those o
 
 
 def jobs(
+    app: "Scheduler",
     only_state: State = None,
     group: Annotated[str | None, Option(metavar="NAME", help="Only this group's.")] = None,
     task: Task = None,
@@ -28,12 +30,8 @@ def jobs(
     search: Annotated[str | None, Option(metavar="TEXT", help="Only those whose name or task holds this.")] = None,
     limit: Annotated[int | None, Option("--limit", "-n", min=1, metavar="N", help="List at most this many.")] = None,
     as_json: options.Json = False,
-    store: options.Store = None,
-    namespace: options.Namespace = None,
-    target: options.AppTarget = None,
 ) -> None:
     """List the jobs, with their states and next times."""
-    app = for_store(store, namespace, target)
     found = app.jobs(state=only_state, group=group, task=task, principal=principal, search=search, limit=limit)
     if as_json:
         say_records(found)
@@ -62,6 +60,7 @@ def jobs(
 
 
 def runs(
+    app: "Scheduler",
     job: OneJob = None,
     only_state: State = None,
     task: Task = None,
@@ -69,16 +68,11 @@ def runs(
     before: Annotated[str | None, Option(metavar="RUN_ID|T|now", help="Only those before this run or time.")] = None,
     limit: options.Limit = 100,
     as_json: options.Json = False,
-    store: options.Store = None,
-    namespace: options.Namespace = None,
-    target: options.AppTarget = None,
 ) -> None:
     """List runs, newest first, planned ones included."""
-    from tocsin.ops import overview
-    from tocsin.times import from_micros
+    from tocsin._util.times import from_micros
 
-    app = for_store(store, namespace, target)
-    now = from_micros(app._read(overview.now) + 1)
+    now = from_micros(queries(app).now() + 1)
     end = now if before and before.strip().lower() == "now" else before
     found = app.runs(job=job, task=task, state=only_state, limit=limit, before=end, parent=parent)
     if as_json:
@@ -86,7 +80,7 @@ def runs(
     elif not found:
         say("There are no runs.")
     else:
-        say_runs(found, app._settings.tz)
+        say_runs(found, queries(app).settings.tz)
         if len(found) == limit and found[-1].scheduled_for > now:
             say("These are planned. For the history, add --before now", err=True)
         elif len(found) == limit:
@@ -115,17 +109,14 @@ def took(run: "Run") -> str | None:
 
 
 def audit(
+    app: "Scheduler",
     job: OneJob = None,
     before: Annotated[int | None, Option(metavar="ID", help="Only those before this entry.")] = None,
     limit: options.Limit = 100,
     as_json: options.Json = False,
-    store: options.Store = None,
-    namespace: options.Namespace = None,
-    target: options.AppTarget = None,
 ) -> None:
     """List who changed what, newest first."""
-    app = for_store(store, namespace, target)
-    found, zone = app.audit(job, limit=limit, before=before), app._settings.tz
+    found, zone = app.audit(job, limit=limit, before=before), queries(app).settings.tz
     if as_json:
         say_records(found)
     elif not found:
@@ -135,23 +126,17 @@ def audit(
         say_table(["ID", "AT", "ACTOR", "ACTION", "JOB", "RUN", "DETAIL"], rows)
 
 
-def status(
-    as_json: options.Json = False,
-    store: options.Store = None,
-    namespace: options.Namespace = None,
-    target: options.AppTarget = None,
-) -> None:
+def status(app: "Scheduler", as_json: options.Json = False) -> None:
     """Show the instances and what is wrong; exit 1 if anything is."""
-    from tocsin import records
+    from tocsin.model import records
 
-    app = for_store(store, namespace, target)
     with suppress(StoreError):  # a store that is down is a finding, but one that does not exist is bad input
-        app._core.store.open()
-    health, zone = app.health(), app._settings.tz
+        queries(app).check_store()
+    health, zone = app.health(), queries(app).settings.tz
     if as_json:
         say_json(records.as_json(health))
     else:
-        say(f"Store {app._core.store.location.name}, namespace {app._settings.namespace}")
+        say(f"Store {queries(app).store_name}, namespace {queries(app).settings.namespace}")
         rows = [
             (
                 instance.name,

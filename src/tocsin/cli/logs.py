@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
+from tocsin._util.log import log
 from tocsin.cli.output import safe
-
-log = logging.getLogger("tocsin")
 
 _FACTS = ("event", "job", "task", "run_id")
 

@@ -11,7 +11,7 @@ from typer import Option
 from tocsin.cli.logs import console_log
 from tocsin.cli.options import Namespace, Store, Targets
 from tocsin.cli.targets import load
-from tocsin.errors import BadInput, shown
+from tocsin.errors import BadInput, short_repr
 
 
 def mcp(
@@ -29,7 +29,7 @@ def mcp(
     try:
         facts = None if context is None else json.loads(context)
     except (ValueError, RecursionError) as error:
-        raise BadInput(f"bad --context {shown(context)}: it is not JSON ({error})") from None
+        raise BadInput(f"bad --context {short_repr(context)}: it is not JSON ({error})") from None
     with console_log(as_json=False, level="info"):
         # Standard output carries the protocol alone, whatever the target prints while it is imported.
         with redirect_stdout(sys.stderr):

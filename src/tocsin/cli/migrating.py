@@ -6,7 +6,7 @@ from typer import Option
 
 from tocsin.cli import options
 from tocsin.cli.output import progress, say
-from tocsin.cli.targets import for_store
+from tocsin.cli.targets import for_store, runtime
 from tocsin.errors import StoreError
 
 
@@ -16,20 +16,20 @@ def migrate(
     target: options.AppTarget = None,
 ) -> None:
     """Create the store's tables, or bring them up to date."""
-    from tocsin.ops import schema
-
     app = for_store(store, None, target)
-    app._creates_store = not sql
-    core = app._core
+    runtime(app).configuration.creates_store = not sql
+    database = runtime(app).backend.store
     if sql:
         try:
-            script = schema.pending_sql(core)
+            script = database.pending_sql(database.format())
         except StoreError as error:
             say(f"Warning: these are the statements for an empty database, because {error}", err=True)
-            script = schema.pending_sql(core, from_scratch=True)
+            script = database.pending_sql(0)
         say(script.rstrip() or "-- The store is up to date.")
         return
     with progress("Migrating"):
-        before, after = schema.upgrade(core)
+        before = database.format()
+        database.open()
+        after = database.format()
     change = "is up to date, at" if before == after else "was upgraded to" if before else "was created, at"
-    say(f"The store {core.store.location.name} {change} format {after}.")
+    say(f"The store {database.location.name} {change} format {after}.")

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from tocsin.errors import BadInput, TocsinError, shown
+from tocsin.errors import BadInput, TocsinError, short_repr
 
 if TYPE_CHECKING:
     from tocsin.scheduler import Scheduler
@@ -44,14 +44,14 @@ def _import_name(name: str) -> ModuleType:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         if f"{name}.".startswith(f"{error.name}."):
-            raise BadInput(f"bad target {shown(name)}: there is no such file or module") from None
+            raise BadInput(f"bad target {short_repr(name)}: there is no such file or module") from None
         raise
 
 
 def _import_file(file: str) -> ModuleType:
     """Under the name that its neighbours would import it by, so that it is not run twice."""
     if not os.path.isfile(file):  # noqa: PTH113 - Path raises on a name too long
-        raise BadInput(f"bad target {shown(file, 200)}: there is no such file")
+        raise BadInput(f"bad target {short_repr(file, 200)}: there is no such file")
     path = Path(file).resolve()
     root, parts = path.parent, [] if path.stem == "__init__" else [path.stem]
     while (root / "__init__.py").is_file() and root.name.isidentifier():
@@ -89,11 +89,13 @@ def _named(module: ModuleType, attribute: str, target: str) -> "Scheduler":
     try:
         found: object = reduce(getattr, attribute.split("."), module)
     except AttributeError:
-        raise BadInput(f"bad target {shown(target)}: the module has no {attribute!r}") from None
+        raise BadInput(f"bad target {short_repr(target)}: the module has no {attribute!r}") from None
     if inspect.isfunction(found) and not inspect.iscoroutinefunction(found):
         found = found()
     if not isinstance(found, Scheduler):
-        raise BadInput(f"bad target {shown(target)}: {attribute!r} gives a {type(found).__name__}, not a Scheduler")
+        raise BadInput(
+            f"bad target {short_repr(target)}: {attribute!r} gives a {type(found).__name__}, not a Scheduler"
+        )
     return found
 
 
@@ -103,10 +105,10 @@ def _only_one(module: ModuleType, target: str) -> "Scheduler":
     found = {name: value for name, value in vars(module).items() if isinstance(value, Scheduler)}
     if not found:
         raise BadInput(
-            f"bad target {shown(target)}: it has no Scheduler. Add `app = Scheduler()`, "
+            f"bad target {short_repr(target)}: it has no Scheduler. Add `app = Scheduler()`, "
             f"or name a function that returns one, as in {target}:create_app"
         )
     if "app" not in found and len(set(found.values())) > 1:
         choices = " or ".join(f"{target}:{name}" for name in found)
-        raise BadInput(f"bad target {shown(target)}: it has several schedulers; name one, as in {choices}")
+        raise BadInput(f"bad target {short_repr(target)}: it has several schedulers; name one, as in {choices}")
     return found.get("app") or next(iter(found.values()))

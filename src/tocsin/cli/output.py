@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from tocsin.times import format_duration, parse_zone
+from tocsin._util.times import format_duration, parse_zone
 
 # Control characters but tab and newline, those that reorder or break lines, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -44,7 +44,7 @@ def say_json(value: Any) -> None:
 
 
 def say_records(records: Iterable[Any]) -> None:
-    from tocsin.records import as_json
+    from tocsin.model.records import as_json
 
     say_json([as_json(record) for record in records])
 

@@ -8,32 +8,30 @@ from tocsin.cli import options
 from tocsin.cli.exits import FAILURE
 from tocsin.cli.options import who
 from tocsin.cli.output import progress, say, say_json, when
-from tocsin.cli.targets import for_store
+from tocsin.cli.targets import queries
 from tocsin.cli.values import Document, Pairs, read_values
 from tocsin.errors import NotFound, unknown
 
 if TYPE_CHECKING:
-    from tocsin.records import Run
+    from tocsin.model.records import Run
     from tocsin.scheduler import Scheduler
 
 Wait = Annotated[bool, Option("--wait", help="Wait for the run to finish, and exit 1 unless it succeeds.")]
 
 
 def trigger(
+    app: "Scheduler",
     job: options.JobName,
     wait: Wait = False,
     as_json: options.Json = False,
     actor: options.Actor = None,
-    store: options.Store = None,
-    namespace: options.Namespace = None,
-    target: options.AppTarget = None,
 ) -> None:
     """Run a job now, on top of its schedule."""
-    app = for_store(store, namespace, target)
     _report(app, app.run_now(job, actor=who(actor)), as_json, wait)
 
 
 def enqueue(
+    app: "Scheduler",
     task: Annotated[str, Argument(metavar="TASK", help="The task's name.")],
     pairs: Pairs = None,
     document: Document = None,
@@ -43,12 +41,8 @@ def enqueue(
     key: Annotated[str | None, Option(metavar="TEXT", help="Add nothing while a run with it is unfinished.")] = None,
     wait: Wait = False,
     as_json: options.Json = False,
-    store: options.Store = None,
-    namespace: options.Namespace = None,
-    target: options.AppTarget = None,
 ) -> None:
     """Add one run of a task."""
-    app = for_store(store, namespace, target)
     schemas = {published.name: published.schema for published in app.tasks()}
     if task not in schemas:  # the run would wait for ever
         raise NotFound(f"{unknown('task', task, schemas)} (a task is known once its program has run on this store)")
@@ -56,16 +50,8 @@ def enqueue(
     _report(app, app.enqueue(task, args, at=at, delay=delay, priority=priority, key=key), as_json, wait)
 
 
-def cancel(
-    run_id: options.RunId,
-    as_json: options.Json = False,
-    actor: options.Actor = None,
-    store: options.Store = None,
-    namespace: options.Namespace = None,
-    target: options.AppTarget = None,
-) -> None:
+def cancel(app: "Scheduler", run_id: options.RunId, as_json: options.Json = False, actor: options.Actor = None) -> None:
     """Cancel a run, or tell it to stop if it has started."""
-    app = for_store(store, namespace, target)
     run = app.cancel(run_id, actor=who(actor))
     _report(app, run, as_json)
     if run.state == "running" and not as_json:
@@ -73,38 +59,32 @@ def cancel(
 
 
 def retry(
+    app: "Scheduler",
     run_id: options.RunId,
     wait: Wait = False,
     as_json: options.Json = False,
     actor: options.Actor = None,
-    store: options.Store = None,
-    namespace: options.Namespace = None,
-    target: options.AppTarget = None,
 ) -> None:
     """Give a failed, cancelled or skipped run fresh attempts."""
-    app = for_store(store, namespace, target)
     _report(app, app.retry(run_id, actor=who(actor)), as_json, wait)
 
 
 def provide(
+    app: "Scheduler",
     run_id: options.RunId,
     pairs: Pairs = None,
     document: Document = None,
     wait: Wait = False,
     as_json: options.Json = False,
     actor: options.Actor = None,
-    store: options.Store = None,
-    namespace: options.Namespace = None,
-    target: options.AppTarget = None,
 ) -> None:
     """Give a run the input that it awaits."""
-    app = for_store(store, namespace, target)
     values = read_values(pairs, document, app.get_run(run_id).fields or {})
     _report(app, app.provide(run_id, values, actor=who(actor)), as_json, wait)
 
 
 def _report(app: "Scheduler", run: "Run", as_json: bool, wait: bool = False) -> None:
-    from tocsin import records
+    from tocsin.model import records
 
     if run.state == "pending" and not any(instance.live and instance.work for instance in app.health().instances):
         say("No worker is live, so the run waits for `tocsin run`.", err=True)
@@ -114,7 +94,7 @@ def _report(app: "Scheduler", run: "Run", as_json: bool, wait: bool = False) -> 
     if as_json:
         say_json(records.as_json(run))
     else:
-        detail = f", due at {when(run.due_at, app._settings.tz)}" if run.state == "pending" else ""
+        detail = f", due at {when(run.due_at, queries(app).settings.tz)}" if run.state == "pending" else ""
         detail = detail or (f": {run.reason}" if run.reason else "")
         say(f"Run {run.id} of {run.job or run.task}: {run.state}{detail}")
     if wait and run.state != "succeeded":

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Context, Exit, Option
 
+from tocsin._util.log import log
 from tocsin.cli import options
 from tocsin.cli.announcing import announce_jobs, announce_store
 from tocsin.cli.exits import EXIT_ON_FAILURE
-from tocsin.cli.logs import console_log, log, whole_program
+from tocsin.cli.logs import console_log, whole_program
 from tocsin.cli.output import counted
 from tocsin.cli.supervisor import Supervisor, supervised
-from tocsin.cli.targets import load
+from tocsin.cli.targets import declared, load, queries, runtime
 from tocsin.errors import BadInput
 
 if TYPE_CHECKING:
@@ -91,11 +92,11 @@ def run(
         supervised() if child else nullcontext(),
     ):
         app = load(targets, system=system, dry=supervises, **flags)
-        app._catalog()
+        declared(app)  # raises if it cannot be run
         with whole_program(handler):
             if supervises:
                 _supervise(app, context.meta["arguments"][1:], processes)
-            elif not app._settings.enabled:
+            elif not queries(app).settings.enabled:
                 log.warning("nothing was started, because the setting `enabled` (TOCSIN_ENABLED) is false")
             elif once:
                 _tick(app)
@@ -110,7 +111,7 @@ def _flush_each_line() -> None:
 
 
 def _supervise(app: "Scheduler", arguments: list[str], processes: int) -> None:
-    if app._core.store.location.in_memory:
+    if runtime(app).backend.store.location.in_memory:
         raise BadInput("--processes needs a store that processes can share, and 'memory' is none")
     raise Exit(Supervisor(arguments, processes).serve())
 
@@ -143,5 +144,5 @@ def _tick(app: "Scheduler") -> None:
         signal.signal(signal.SIGTERM, earlier)
     tally = ", ".join(f"{count:,} {state}" for state, count in states.items())
     log.info("%s", f"{counted(states.total(), 'run')}: {tally}" if states else "nothing was due")
-    if app._failed:
+    if runtime(app).lifecycle.failed:
         raise Exit(EXIT_ON_FAILURE)

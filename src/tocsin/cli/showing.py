@@ -10,11 +10,11 @@ from typer import Argument
 from tocsin.cli import options
 from tocsin.cli.listing import say_runs, took
 from tocsin.cli.output import say, say_json, when
-from tocsin.cli.targets import for_store
+from tocsin.cli.targets import queries
 from tocsin.errors import Conflict, NotFound
 
 if TYPE_CHECKING:
-    from tocsin.records import Run
+    from tocsin.model.records import Run
     from tocsin.scheduler import Scheduler
 
 LISTED_CHILDREN = 50
@@ -22,21 +22,18 @@ PAGE = 500
 
 
 def show(
+    app: "Scheduler",
     what: Annotated[str, Argument(metavar="RUN_ID|JOB", help="A run, or a job for its latest started run.")],
     as_json: options.Json = False,
-    store: options.Store = None,
-    namespace: options.Namespace = None,
-    target: options.AppTarget = None,
 ) -> None:
     """Show a run with its errors, output, checkpoint and result."""
-    from tocsin import records
+    from tocsin.model import records
 
-    app = for_store(store, namespace, target)
     run = _find(app, what)
     if as_json:
         say_json(records.as_json(run))
         return
-    zone = app._settings.tz
+    zone = queries(app).settings.tz
     with suppress(NotFound):  # history outlives a job
         zone = app.get_job(run.job).tz if run.job else zone
     for label, value in _facts(run, zone).items():
@@ -84,7 +81,7 @@ def _latest_started(app: "Scheduler", job: str) -> "Run":
 
 
 def _facts(run: "Run", zone: str) -> dict[str, object]:
-    from tocsin.records import args_were_erased
+    from tocsin.model.records import args_were_erased
 
     return {
         "Run": f"{run.id} ({run.kind})",

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+from tocsin._util.log import log
 from tocsin.cli.exits import BAD_INPUT, EXIT_ON_FAILURE, FAILURE, exit_code
-from tocsin.cli.logs import log
 from tocsin.errors import TocsinError
 
 POLL_SECONDS = 0.1

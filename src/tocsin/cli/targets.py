@@ -2,14 +2,20 @@
 
 import os
 import re
+from collections.abc import Callable
+from inspect import Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tocsin.cli import options
 from tocsin.cli.modules import find_scheduler
-from tocsin.errors import BadInput, shown
+from tocsin.errors import BadInput, short_repr
 
 if TYPE_CHECKING:
     from tocsin.scheduler import Scheduler
+    from tocsin.scheduler.declarations import Declared
+    from tocsin.scheduler.queries import Queries
+    from tocsin.scheduler.runtime import Runtime
 
 DEFAULT_FILE = "tocsin.toml"
 _PYTHON = re.compile(r".+\.py(:[\w.]+(\(\))?)?|[^\W\d][\w.]*(:[\w.]+(\(\))?)?")
@@ -29,7 +35,7 @@ def load(targets: list[str] | None, *, system: bool = False, dry: bool = False, 
     files = [_file(name) for name in names if name not in modules]
     if len(modules) > 1:
         raise BadInput(
-            f"{shown(modules[0])} and {shown(modules[1])} are both Python targets, and one instance runs one "
+            f"{short_repr(modules[0])} and {short_repr(modules[1])} are both Python targets, and one instance runs one "
             "scheduler: join them with app.include(), or run each by itself"
         )
     app = _imported(modules[0], flags, dry=dry) if modules else None
@@ -39,7 +45,7 @@ def load(targets: list[str] | None, *, system: bool = False, dry: bool = False, 
         app = app_for_files(files, system=system, app=app)
     assert app is not None
     if not modules:
-        app._override(**flags)
+        runtime(app).override(**flags)
     return app
 
 
@@ -49,11 +55,11 @@ def for_store(store: str | None, namespace: str | None, app_target: str | None) 
 
     targets = [app_target] if app_target else _default_targets()
     flags: dict[str, Any] = {"store": store, "namespace": namespace}
-    source = load(targets, dry=True, **flags) if targets else Scheduler(**flags)
-    settings = {key: getattr(source._settings, key) for key in _STORE_SETTINGS}
-    app = Scheduler(source._engine or source._settings.store, tasks=[], notify=[], **settings)
-    app._sources = []  # TOCSIN_CONFIG has given its settings; its jobs are not ours to declare
-    app._creates_store = False
+    source = runtime(load(targets, dry=True, **flags) if targets else Scheduler(**flags)).configuration
+    settings = {key: getattr(source.settings, key) for key in _STORE_SETTINGS}
+    app = Scheduler(source.engine or source.settings.store, tasks=[], notify=[], **settings)
+    runtime(app).configuration.sources = []  # TOCSIN_CONFIG has given its settings; its jobs are not ours to declare
+    runtime(app).configuration.creates_store = False
     return app
 
 
@@ -72,17 +78,49 @@ def _is_python(target: str) -> bool:
 def _file(target: str) -> Path:
     if not os.path.isfile(target):  # noqa: PTH113
         cause = "it is a folder" if os.path.isdir(target) else "there is no such file"  # noqa: PTH112
-        raise BadInput(f"bad target {shown(target, 200)}: {cause}")
+        raise BadInput(f"bad target {short_repr(target, 200)}: {cause}")
     return Path(target)
 
 
 def _imported(target: str, flags: dict[str, Any], *, dry: bool) -> "Scheduler":
+    from tocsin.config.import_overrides import import_overrides
     from tocsin.scheduler import Scheduler
-    from tocsin.scheduler.steering import steering
 
     Scheduler(**flags)  # a bad flag is not the module's fault, so it fails here
-    with steering(flags, dry=dry) as steered:
+    with import_overrides(flags, dry=dry) as overridden:
         app = find_scheduler(target)
-    if app not in steered:  # its module had been imported before
-        app._override(**flags)
+    if runtime(app).configuration not in overridden:  # its module had been imported before
+        runtime(app).override(**flags)
     return app
+
+
+def queries(app: "Scheduler") -> "Queries":
+    from tocsin.scheduler.queries import Queries
+
+    return Queries(app)
+
+
+def runtime(app: "Scheduler") -> "Runtime":
+    """For the commands that load or run a program."""
+    from tocsin.scheduler.base import runtime_of
+
+    return runtime_of(app)
+
+
+def declared(app: "Scheduler") -> "Declared":
+    return runtime(app).declarations.current
+
+
+def on_store(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options that lead to a store. Its first parameter gets the scheduler on that store."""
+
+    def run(
+        store: options.Store = None, namespace: options.Namespace = None, target: options.AppTarget = None, **own: Any
+    ) -> None:
+        command(for_store(store, namespace, target), **own)
+
+    parameters = [*signature(command).parameters.values()][1:] + [*signature(run).parameters.values()][:-1]
+    run.__name__, run.__doc__ = command.__name__, command.__doc__
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    return run

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from tocsin.errors import BadInput, shown
+from tocsin.errors import BadInput, short_repr
 
 Pairs = Annotated[
     list[str] | None, Argument(metavar="[NAME=VALUE]...", help="Each value is JSON, or text. One JSON object will do.")
@@ -24,7 +24,7 @@ def read_values(pairs: list[str] | None, document: str | None, schema: Mapping[s
     parts += [_object(pair) if pair.lstrip().startswith("{") else _pair(pair, schema) for pair in pairs or ()]
     for part in parts:
         for name in part.keys() & values.keys():
-            raise BadInput(f"the value {shown(name)} is given twice")
+            raise BadInput(f"the value {short_repr(name)} is given twice")
         values |= part
     return values
 
@@ -33,16 +33,16 @@ def _object(text: str | bytes) -> dict[str, Any]:
     try:
         value = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise BadInput(f"bad JSON {shown(text)}: {error}") from None
+        raise BadInput(f"bad JSON {short_repr(text)}: {error}") from None
     if not isinstance(value, dict):
-        raise BadInput(f'bad values {shown(text)}: give a JSON object such as {{"name": "value"}}')
+        raise BadInput(f'bad values {short_repr(text)}: give a JSON object such as {{"name": "value"}}')
     return value
 
 
 def _pair(pair: str, schema: Mapping[str, Any]) -> dict[str, Any]:
     name, equals, text = pair.partition("=")
     if not equals or not (name := name.strip()):
-        raise BadInput(f"bad value {shown(pair)}: write NAME=VALUE")
+        raise BadInput(f"bad value {short_repr(pair)}: write NAME=VALUE")
     field = schema.get("properties", {}).get(name, {})
     types = {option.get("type") for option in field.get("anyOf", [field]) if isinstance(option.get("type"), str)}
     if types - {"null"} == {"string"} and not (text == "null" and "null" in types):

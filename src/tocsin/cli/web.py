@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
-from tocsin.cli import options
+from tocsin._util.extras import needs_extra
 from tocsin.cli.output import say
-from tocsin.cli.targets import for_store
-from tocsin.errors import BadInput, TocsinError, shown
-from tocsin.extras import needs_extra
+from tocsin.cli.targets import queries
+from tocsin.errors import BadInput, TocsinError, short_repr
 
 if TYPE_CHECKING:
     from tocsin.scheduler import Scheduler
@@ -25,16 +24,13 @@ _ADDRESS = re.compile(r"(?:(?:\[(?P<v6>[0-9a-fA-F:.]+)\]|(?P<host>[\w.-]*)):)?(?
 
 
 def web(
+    app: "Scheduler",
     address: Annotated[str, Argument(metavar="[HOST:]PORT", help="Where to listen; loopback by default.")] = (
         DEFAULT_PORT
     ),
-    store: options.Store = None,
-    namespace: options.Namespace = None,
-    app_target: options.AppTarget = None,
 ) -> None:
     """Serve the dashboard, the JSON API and the metrics, without running any job."""
-    app = for_store(store, namespace, app_target)
-    app._core.store.open()
+    queries(app).check_store()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), serving(app, address):
         while True:
@@ -47,14 +43,14 @@ def serving(app: "Scheduler", address: str) -> Iterator[str]:
     with needs_extra("web", "the dashboard"):
         import uvicorn
 
-        from tocsin.web.access import Doorman, configured_token, new_token
+        from tocsin.web.access import Authenticator, configured_token, new_token
         from tocsin.web.application import build
 
     configured = configured_token()
     token = configured or new_token()
     # No access log, since a link carries the token; no logging set-up, since the command has its own.
     config = uvicorn.Config(
-        build(app, Doorman(token, None)),
+        build(app, Authenticator(token, None)),
         log_config=None,
         log_level="error",
         access_log=False,
@@ -79,7 +75,7 @@ def serving(app: "Scheduler", address: str) -> Iterator[str]:
 def _listen(address: str) -> socket.socket:
     parts = _ADDRESS.fullmatch(address.strip())
     if parts is None or int(parts["port"]) > 65535:
-        raise BadInput(f"bad web address {shown(address)}: give a port or HOST:PORT, such as 8642 or 0.0.0.0:8642")
+        raise BadInput(f"bad web address {short_repr(address)}: give a port or HOST:PORT, such as 8642 or 0.0.0.0:8642")
     host, port = parts["v6"] or parts["host"] or LOOPBACK, int(parts["port"])
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if parts["v6"] else socket.AF_INET)

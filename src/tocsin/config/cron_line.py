@@ -5,7 +5,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from tocsin.config.job_table import REBOOT
-from tocsin.errors import BadInput, shown
+from tocsin.errors import BadInput, short_repr
 from tocsin.schedules import Cron
 from tocsin.schedules.cron_fields import DAY_OF_MONTH, DAY_OF_WEEK, HOUR, MINUTE, MONTH, Field
 
@@ -88,9 +88,9 @@ def _draw(field: Field, item: str, chance: bytes) -> str:
         low = field.number(match[1]) if match[1] else field.low
         high = field.number(match[2]) if match[2] else field.high
     except ValueError as cause:
-        raise BadInput(f"bad random range {shown(item)}: {cause}") from None
+        raise BadInput(f"bad random range {short_repr(item)}: {cause}") from None
     if high < low:
-        raise BadInput(f"bad random range {shown(item)}: it ends before it starts")
+        raise BadInput(f"bad random range {short_repr(item)}: it ends before it starts")
     first = low + int.from_bytes(chance) % min(high - low + 1, int(match[3] or 100))
     return f"{first}-{high}/{match[3]}" if match[3] else str(first)
 

@@ -4,12 +4,12 @@ import os
 import re
 from typing import Any
 
+from tocsin._util.times import parse_zone
 from tocsin.config.cron_line import CronLine, read_line
 from tocsin.config.document import BadLine, Document, Entry, at_line
 from tocsin.config.job_table import REBOOT
-from tocsin.errors import BadInput, TooLarge, shown
-from tocsin.settings import Settings
-from tocsin.times import parse_zone
+from tocsin.errors import BadInput, TooLarge, short_repr
+from tocsin.model.settings import Settings
 
 MAX_BAD_LINES = 10_000
 MAX_VARIABLES = 1000
@@ -86,7 +86,7 @@ class _Reader:
             self._bad_zone_at = None
         elif name == "RANDOM_DELAY":
             if not re.fullmatch(r"[0-9]{0,4}", value):
-                raise BadInput(f"bad RANDOM_DELAY {shown(value)}: give a number of minutes")
+                raise BadInput(f"bad RANDOM_DELAY {short_repr(value)}: give a number of minutes")
             self._delay = int(value or 0)
         elif name == "LOGNAME":
             self._warn("LOGNAME cannot be set, as in cron: write LOGNAME=… before the command")
@@ -120,7 +120,7 @@ class _Reader:
         if not self._system and re.match(r"root\s", line.command):
             self._warn("'root' is taken for the command: if this crontab has a user column, give --system")
         if line.user and (obstacle := _why_not_as(line.user)):
-            self._warn(f"the jobs of the user {shown(line.user)} will fail here: {obstacle}")
+            self._warn(f"the jobs of the user {short_repr(line.user)} will fail here: {obstacle}")
 
     def _warn(self, message: str) -> None:
         """Once for each file."""

@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tocsin.config.toml import expand
-from tocsin.errors import BadInput, BadSchedule, shown, unknown
-from tocsin.policy import JOB_OPTIONS
-from tocsin.schedules import AtStart, Cron, Schedule, from_spec
-from tocsin.settings import Settings
+from tocsin.errors import BadInput, BadSchedule, short_repr, unknown
+from tocsin.model.policy import JOB_OPTIONS
+from tocsin.model.settings import Settings
+from tocsin.schedules import KINDS, AtStart, Cron, Schedule, from_spec
 
 REBOOT = "@reboot"
 # The keys of which a job has one, each with those that may go with it.
-_WHEN = {"schedule": (), "every": ("anchor", "after_finish"), "at": (), "days": ("times",)}
+_WHEN = {"schedule" if key == "cron" else key: kind.companions for key, kind in KINDS.items()}
 _WHAT = {
     "command": ("env", "cwd", "shell", "stdin", "user"),
     "url": ("method", "headers", "secret", "call_timeout", "retry_timeouts"),
@@ -90,7 +90,7 @@ def _schedule(when: dict[str, Any]) -> Schedule | None:
         return AtStart()
     if text.startswith(("every", "@every")) or (len(text.split()) < 3 and not text.startswith("@")):
         raise BadSchedule(
-            f"bad schedule {shown(expression)}: give a cron expression, "
+            f"bad schedule {short_repr(expression)}: give a cron expression, "
             'or use every = "5m" for an interval and at = 2027-01-05T09:00:00 for one time'
         )
     return Cron(expression)
@@ -117,7 +117,7 @@ def _action(what: dict[str, Any]) -> Callable[..., Any] | None:
 def _texts(table: dict[str, Any], key: str) -> dict[str, str]:
     for name, value in table.items():
         if type(value) not in (str, int):
-            raise BadInput(f"{shown(name)} in {key} must be text in quotes")
+            raise BadInput(f"{short_repr(name)} in {key} must be text in quotes")
     return {name: str(value) for name, value in table.items()}
 
 

@@ -12,7 +12,7 @@ from tocsin.config.crontab import parse_crontab
 from tocsin.config.document import BadLine, Document, Entry
 from tocsin.config.toml import expand, parse_toml
 from tocsin.errors import BadInput, TooLarge
-from tocsin.settings import Settings, read_settings
+from tocsin.model.settings import Settings, read_settings
 from tocsin.store.location import Location
 
 MAX_BYTES = 10_000_000

@@ -6,8 +6,8 @@ import tomllib
 from typing import Any
 
 from tocsin.config.document import Document, Entry
-from tocsin.errors import BadInput, shown, unknown
-from tocsin.settings import Settings
+from tocsin.errors import BadInput, short_repr, unknown
+from tocsin.model.settings import Settings
 
 _TOP_KEYS = {*Settings.model_fields, "jobs", "limits"}
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:(\w+)\})?")
@@ -49,7 +49,7 @@ def expand(value: Any, key: str) -> Any:
         if match[1] is None:
             raise BadInput(f"{key} has a '${{' that is no ${{NAME}}: write '$${{' for the characters themselves")
         if match[1] not in os.environ:
-            raise BadInput(f"{key} needs the variable {shown(match[1])}, which is not set")
+            raise BadInput(f"{key} needs the variable {short_repr(match[1])}, which is not set")
         return os.environ[match[1]]
 
     if isinstance(value, list):

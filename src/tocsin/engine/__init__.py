@@ -1,1 +1,1 @@
-"""A started scheduler: one file for each role. A run goes planner, dispatcher, runner, recorder."""
+"""A started scheduler. A run passes through the planner, the dispatcher, the runner and the recorder."""

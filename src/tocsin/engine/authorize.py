@@ -5,14 +5,14 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from tocsin.context import handle
 from tocsin.engine.attempt import Attempt
 from tocsin.engine.catalog import Authorize
 from tocsin.engine.invoke import raised
-from tocsin.errors import BadInput, StoreError, shown
-from tocsin.records import Job, job_record, run_record
+from tocsin.errors import BadInput, StoreError, short_repr
+from tocsin.handlers.context import handle
+from tocsin.handlers.signals import Cancel, Pause, Skip
+from tocsin.model.records import Job, job_record, run_record
 from tocsin.rules.outcomes import Outcome
-from tocsin.signals import Cancel, Pause, Skip
 from tocsin.store import jobs
 
 
@@ -39,7 +39,7 @@ def refusal(attempt: Attempt, authorize: Authorize, loop: Callable[[], asyncio.A
                 return Outcome("refused", reason=why, verdict="pause")
             case Cancel(why):
                 return Outcome("refused", reason=why, verdict="cancel")
-        raise BadInput(f"authorize_run returned {shown(answer)}: it must return None, Skip, Pause or Cancel")
+        raise BadInput(f"authorize_run returned {short_repr(answer)}: it must return None, Skip, Pause or Cancel")
     except BaseException as error:
         outcome = raised(attempt, error)
         outcome.kind = "errored"
@@ -50,5 +50,5 @@ def refusal(attempt: Attempt, authorize: Authorize, loop: Callable[[], asyncio.A
 
 def _job(attempt: Attempt) -> Job | None:
     name = attempt.run.job
-    row = None if name is None else attempt.around.store.read(lambda db: jobs.get(db, name))
+    row = None if name is None else attempt.env.store.read(lambda db: jobs.get(db, name))
     return None if row is None else job_record(row)

@@ -1,33 +1,28 @@
 """What a program has registered, frozen for the engine."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from tocsin.definitions import Manifest, Pipe
-from tocsin.records import Job, Run
+from tocsin.handlers.app import Wrap
+from tocsin.handlers.handler import Handler
+from tocsin.model.definitions import Manifest, Pipe
+from tocsin.model.records import Job, Run
 from tocsin.schedules import Schedule
-from tocsin.tasks import AnyTask
 
 Authorize = Callable[[Job | None, Run], object]
 
 
-class Wrap(NamedTuple):
-    """A context manager around every attempt."""
-
-    open: Callable[[], AbstractContextManager[Any]]
-    source: Callable[..., Any] | None = None  # the user's function, which a child process imports
-
-
 class Entry(NamedTuple):
-    task: AnyTask
+    task: Handler
     policy: str  # with the scheduler's settings filled in
     pipes: tuple[Pipe, ...] = ()
 
 
 @dataclass(frozen=True)
 class Catalog:
+    """The tasks that an instance can run, and what it tells the store that it declares."""
+
     entries: Mapping[str, Entry]
     manifest: Manifest
     local_schedules: Mapping[str, Schedule]

@@ -7,13 +7,13 @@ from collections.abc import Awaitable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
-from tocsin.context import handle
+from tocsin._util.times import duration_in_words
 from tocsin.engine.attempt import Attempt
 from tocsin.errors import BadInput, ClaimLost, TocsinError, summary
-from tocsin.records import Alert
+from tocsin.handlers.context import handle
+from tocsin.handlers.signals import Await, Continue, Fail, RetryAfter, Skip, input_schema
+from tocsin.model.records import Alert
 from tocsin.rules.outcomes import Outcome
-from tocsin.signals import Await, Continue, Fail, RetryAfter, Skip, input_schema
-from tocsin.times import duration_in_words
 
 MAX_TRACEBACK = 16_000
 _NO_WRAPS = nullcontext()
@@ -25,7 +25,7 @@ def call(attempt: Attempt) -> Outcome:
     try:
         value = None
         with _wrapped(attempt):
-            value = attempt.entry.task._function(*arguments[0], **arguments[1])
+            value = attempt.entry.task.function(*arguments[0], **arguments[1])
             if value is not None and inspect.isawaitable(value):  # from a lambda, or a decorator that is not async
                 value = asyncio.run(_awaited(attempt, value))
         return _returned(attempt, value)
@@ -41,7 +41,7 @@ async def call_async(attempt: Attempt) -> Outcome:
             return arguments
         value = None
         with _wrapped(attempt):
-            value = await attempt.entry.task._function(*arguments[0], **arguments[1])
+            value = await attempt.entry.task.function(*arguments[0], **arguments[1])
         return _returned(attempt, value)
     except BaseException as error:
         return raised(attempt, error)
@@ -61,7 +61,7 @@ def _prepare(attempt: Attempt) -> Outcome | tuple[Sequence[object], dict[str, An
     if attempt.stop_reason is not None:
         return Outcome("unstarted")
     handle.set(attempt)
-    run, arguments = attempt.run, attempt.entry.task._arguments
+    run, arguments = attempt.run, attempt.entry.task.arguments
     try:
         args, kwargs = arguments.load(run.args, attempt.policy.keep_args == "never")
     except BadInput as error:
@@ -74,16 +74,16 @@ def _prepare(attempt: Attempt) -> Outcome | tuple[Sequence[object], dict[str, An
 
 
 def _wrapped(attempt: Attempt) -> AbstractContextManager[Any]:
-    if not attempt.around.wraps:
+    if not attempt.env.wraps:
         return _NO_WRAPS
     with ExitStack() as stack:
-        for wrap in attempt.around.wraps:
+        for wrap in attempt.env.wraps:
             stack.enter_context(wrap.open())
         return stack.pop_all()
 
 
 def _returned(attempt: Attempt, value: object) -> Outcome:
-    sizes, pipes = attempt.around.sizes, attempt.entry.pipes
+    sizes, pipes = attempt.env.sizes, attempt.entry.pipes
     try:
         if isinstance(value, Continue | Await):
             checkpoint = None if value.checkpoint is None else sizes.json(value.checkpoint, "the checkpoint")

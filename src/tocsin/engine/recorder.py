@@ -3,11 +3,13 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from tocsin.engine.role import Role, log
+from tocsin._util.log import log
+from tocsin.engine.events import EventPublisher
 from tocsin.engine.rush import Rush
+from tocsin.engine.service import Service
 from tocsin.ops import finish
-from tocsin.ops.core import Core
-from tocsin.ops.finish import Report
+from tocsin.ops.finish import Completion
+from tocsin.ops.transactions import TransactionRunner
 
 BATCH = 2000
 JOB_BATCH = 250
@@ -16,33 +18,43 @@ IDLE_SECONDS = 60.0
 WAIT_SECONDS = 0.02
 
 
-def is_bulky(report: Report) -> bool:
+def is_bulky(completion: Completion) -> bool:
     """Whether it may start so many runs that storing them takes long."""
-    return bool(report.outcome.pipes) and len(report.outcome.value or "") > BULKY_RESULT_SIZE
+    return bool(completion.outcome.pipes) and len(completion.outcome.value or "") > BULKY_RESULT_SIZE
 
 
-class Recorder(Role):
-    def __init__(self, core: Core, rush: Rush, has_audience: Callable[[], bool]) -> None:
+class Recorder(Service):
+    def __init__(
+        self,
+        transactions: TransactionRunner,
+        rush: Rush,
+        events: EventPublisher,
+        on_recorded: Callable[[Sequence[Completion]], None],
+        for_maps: "Recorder | None" = None,
+    ) -> None:
         super().__init__()
-        self.on_recorded: Callable[[Sequence[Report]], None] = lambda _: None
-        self._core = core
+        self._transactions = transactions
         self._rush = rush
-        self._has_audience = has_audience
-        self._of_tasks: deque[Report] = deque()
-        self._of_jobs: deque[Report] = deque()
+        self._events = events
+        self._on_recorded = on_recorded
+        self._for_maps = for_maps  # stores large maps, so that they delay no other outcome
+        self._of_tasks: deque[Completion] = deque()
+        self._of_jobs: deque[Completion] = deque()
         self._unrecorded: set[int] = set()  # by `id`, until they are safely written
         self._failing: set[int] = set()  # the `id` of each queue whose last write failed
         self._is_polling = False  # another step will come without a wake
 
-    def submit(self, report: Report) -> None:
-        self._unrecorded.add(id(report))
-        if report.run.job is None:
-            self._of_tasks.append(report)
+    def submit(self, completion: Completion) -> None:
+        if self._for_maps and is_bulky(completion):
+            return self._for_maps.submit(completion)
+        self._unrecorded.add(id(completion))
+        if completion.run.job is None:
+            self._of_tasks.append(completion)
         else:
-            self._of_jobs.append(report)
+            self._of_jobs.append(completion)
             if self._is_polling and self._rush.is_on:
-                return
-        self.wake()
+                return None
+        return self.wake()
 
     @property
     def backlog(self) -> int:
@@ -51,7 +63,7 @@ class Recorder(Role):
 
     @property
     def unrecorded(self) -> int:
-        return len(self._unrecorded)
+        return len(self._unrecorded) + (self._for_maps.unrecorded if self._for_maps else 0)
 
     def step(self) -> float:
         self._is_polling = False
@@ -62,22 +74,26 @@ class Recorder(Role):
         self._is_polling = bool(self._of_jobs)
         return 0 if of_tasks or of_jobs else WAIT_SECONDS if self._is_polling else IDLE_SECONDS
 
-    def _write(self, waiting: deque[Report], limit: int) -> int:
+    def _write(self, waiting: deque[Completion], limit: int) -> int:
         # After a failure they go one at a time, so that an outcome which the store refuses holds up no other.
-        reports = [waiting.popleft() for _ in range(min(len(waiting), 1 if id(waiting) in self._failing else limit))]
-        if not reports:
+        completions = [
+            waiting.popleft() for _ in range(min(len(waiting), 1 if id(waiting) in self._failing else limit))
+        ]
+        if not completions:
             return 0
         try:
-            rejected, postponed = finish.record(self._core, reports, announce=self._has_audience())
+            rejected, postponed = finish.record(
+                self._transactions, completions, announce=self._events.wants("run.succeeded")
+            )
         except BaseException:
-            waiting.extend(reports)
+            waiting.extend(completions)
             self._failing.add(id(waiting))
             raise
         self._failing.discard(id(waiting))
         waiting.extend(postponed)
         for run, *_ in rejected:
             log.warning("%s (run %d) is no longer ours, so its outcome was dropped", run.job or run.task, run.id)
-        written = set(map(id, reports)).difference(map(id, postponed))
+        written = set(map(id, completions)).difference(map(id, postponed))
         self._unrecorded -= written
-        self.on_recorded([report for report in reports if id(report) in written])
+        self._on_recorded([completion for completion in completions if id(completion) in written])
         return len(written)

@@ -6,42 +6,62 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from copy import copy
 from functools import partial
 
-from tocsin.aio import in_thread
+from tocsin._util.aio import in_thread
+from tocsin._util.threads import ThreadPool
 from tocsin.engine import invoke
 from tocsin.engine.attempt import Attempt
 from tocsin.engine.authorize import refusal
 from tocsin.engine.catalog import Authorize
-from tocsin.engine.child import run_in_child
-from tocsin.ops.finish import Report
+from tocsin.engine.child_process import run_in_child
+from tocsin.engine.event_thread import EventThread
+from tocsin.engine.recorder import Recorder
+from tocsin.engine.service import Wakeup
+from tocsin.ops.finish import Completion
+from tocsin.ops.unit_of_work import PendingEvent
 from tocsin.rules.outcomes import Outcome
-from tocsin.threads import ThreadPool
 
 
 class Runner:
-    """`loop` is the host's; without one the runner starts its own when it first needs it."""
+    """Holds the attempts under way. `loop` is the host's; without one it starts its own when it first needs it."""
 
     def __init__(
-        self, loop: asyncio.AbstractEventLoop | None, authorize: Authorize | None, on_end: Callable[[Report], None]
+        self,
+        loop: asyncio.AbstractEventLoop | None,
+        authorize: Authorize | None,
+        recorder: Recorder,
+        events: EventThread,
+        wake_dispatcher: Wakeup,
+        wake_watchdog: Wakeup,
+        started: dict[int, None] | None,
     ) -> None:
         self.active: set[Attempt] = set()
-        self.on_free_slot: Callable[[], None] = lambda: None
-        self.on_authorized: Callable[[Sequence[Attempt]], None] = lambda _: None
+        self._recorder = recorder
+        self._events = events
+        self._wake_dispatcher = wake_dispatcher
+        self._wake_watchdog = wake_watchdog
+        self._started = started  # gathers the ids of the runs, in order, for `tick()`
         self._loop = loop
         self._own_loop: tuple[threading.Thread, asyncio.Future[None]] | None = None
         self._loop_lock = threading.Lock()
         self._authorize = authorize
-        self._on_end = on_end
         self._threads = ThreadPool("tocsin-handler")
         self._coroutines: set[asyncio.Task[None]] = set()  # a loop keeps only weak references
 
     def start(self, attempts: Sequence[Attempt]) -> None:
+        if self._started is not None:
+            self._started |= dict.fromkeys(attempt.run.id for attempt in attempts)
+        if self._authorize is None:
+            self._announce(attempts)
         self.active.update(attempts)
+        if any(attempt.policy.timeout for attempt in attempts):
+            self._wake_watchdog()
         on_loop: list[Attempt] = []
         in_threads: list[Attempt] = []
         for attempt in attempts:
-            (on_loop if attempt.entry.task._is_async and not attempt.policy.process else in_threads).append(attempt)
+            (on_loop if attempt.entry.task.is_async and not attempt.policy.process else in_threads).append(attempt)
         self._hand_to(lambda: self._event_loop().call_soon_threadsafe(self._spawn, on_loop), on_loop)
         self._hand_to(lambda: self._threads.submit([partial(self._run, attempt) for attempt in in_threads]), in_threads)
 
@@ -54,10 +74,15 @@ class Runner:
 
     def end(self, attempt: Attempt, outcome: Outcome) -> None:
         attempt.has_ended = True
-        # In this order, so that an attempt is always in one place or the other.
-        self._on_end(Report(attempt.run, attempt.policy, outcome, time.monotonic(), attempt.output))
+        # Submitted before it leaves `active`, so that a shutdown never misses it in between.
+        self._recorder.submit(Completion(attempt.run, attempt.policy, outcome, time.monotonic(), attempt.output))
         self.active.discard(attempt)
-        self.on_free_slot()
+        self._wake_dispatcher()
+
+    def _announce(self, attempts: Sequence[Attempt]) -> None:
+        if self._events.publisher.wants("run.started"):
+            events = [PendingEvent("run.started", attempt.run.job, copy(attempt.run)) for attempt in attempts]
+            self._events.publish(events, max(attempt.run.started_at or 0 for attempt in attempts))
 
     def _hand_to(self, executor: Callable[[], object], attempts: Sequence[Attempt]) -> None:
         try:
@@ -98,7 +123,7 @@ class Runner:
         if outcome is None and attempt.stop_reason == "timeout":  # or a slow hook would be asked again for ever
             outcome = invoke.timed_out(attempt)
         if outcome is None or outcome.kind == "errored":  # a hook that raises has used an attempt
-            self.on_authorized([attempt])
+            self._announce([attempt])
         return outcome
 
     def _event_loop(self) -> asyncio.AbstractEventLoop:

@@ -1,18 +1,15 @@
-"""`tick`: the same roles as a live instance, stepped by the caller's thread."""
+"""`tick`: the same services as a live instance, stepped by the caller's thread."""
 
 import asyncio
-import threading
-from collections.abc import Sequence
 from typing import Self
 
-from tocsin.engine.attempt import Attempt
+from tocsin._util.times import micros
 from tocsin.engine.instance import Instance, Program
+from tocsin.model.records import Run, run_record
 from tocsin.ops import pruning, queries
-from tocsin.records import Run, run_record
-from tocsin.validation import micros
 
 LISTENER_SECONDS = 30
-LOOK_SECONDS = 0.05
+POLL_SECONDS = 0.05
 QUICK_HANDLER_SECONDS = 0.002  # waiting for such a one saves a round of queries
 
 
@@ -21,14 +18,10 @@ class Ticker:
 
     def __init__(self, program: Program, loop: asyncio.AbstractEventLoop | None, *, starting: bool) -> None:
         self.failed = False  # a task with `exit_on_failure` has failed
-        self._settings = program.settings
+        self._settings = program.app.settings
         self._starting = starting
-        self._instance = instance = Instance(program, loop)
         self._started: dict[int, None] = {}
-        self._changed = threading.Event()
-        instance.dispatcher.on_start = self._start
-        instance.runner.on_free_slot = instance.keeper.on_renewal = self._changed.set
-        instance.on_failure = lambda: setattr(self, "failed", True)
+        self._instance = Instance(program, loop, self._note_failure, self._started)
 
     def __enter__(self) -> Self:
         self._stop_the_clock()
@@ -36,50 +29,51 @@ class Ticker:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._instance.hurry = True
-        self._instance.stop()
+        self._instance.shutdown.skips_grace = True
+        self._instance.shutdown.run()
 
     def tick(self) -> None:
         """Plan and run what is due, and what that leads to at once."""
         instance, settings = self._instance, self._settings
-        if instance.core.store.clock.manual is not None:
+        if instance.transactions.store.clock.manual is not None:
             self._stop_the_clock()
-            instance.keeper.renew()
-        instance.janitor.look(spare=False)
-        instance.dispatcher.forget_limits()
+            instance.heartbeat.renew()
+        instance.rescuer.step(allow_for_outages=False)
+        instance.claimer.refresh(force=True)
+        changed = instance.dispatcher.wake.event
         while True:
-            self._changed.clear()
+            changed.clear()
             idle = not instance.runner.active  # asked first, so that the recorder then has every outcome
             while instance.recorder.step() == 0:
                 pass
             while settings.plan and instance.planner.step() == 0:
                 pass
             if settings.work and not self.failed and instance.dispatcher.step() == 0:
-                self._changed.wait(QUICK_HANDLER_SECONDS)
+                changed.wait(QUICK_HANDLER_SECONDS)
             elif idle and not instance.recorder.unrecorded:
                 break
             else:
-                self._changed.wait(LOOK_SECONDS)
-        instance.courier.flush(LISTENER_SECONDS)
+                changed.wait(POLL_SECONDS)
+        instance.events.flush(LISTENER_SECONDS)
 
     def attempted(self) -> list[Run]:
         """The runs of all ticks so far as they are now, in the order of their first attempts."""
-        rows = self._instance.core.store.read(lambda db: queries.many_runs(db, [*self._started]))
+        rows = self._instance.transactions.store.read(lambda db: queries.many_runs(db, [*self._started]))
         return [run_record(row) for row in rows]
 
     def prune(self) -> None:
-        for _ in pruning.prune(self._instance.core, micros(self._settings.retention)):
+        for _ in pruning.prune(self._instance.transactions, micros(self._settings.retention)):
             pass
 
     def next_due(self) -> int | None:
         """The next instant at which a tick would have something to do."""
-        core = self._instance.core
-        return core.store.read(lambda db: queries.next_due(db, core.terms.local_schedules.keys()))
+        transactions = self._instance.transactions
+        return transactions.store.read(lambda db: queries.next_due(db, transactions.options.local_schedules.keys()))
+
+    def _note_failure(self, _instance: Instance) -> None:
+        self.failed = True
 
     def _stop_the_clock(self) -> None:
-        core = self._instance.core
-        core.terms.horizon = core.store.read(lambda db: db.now())
-
-    def _start(self, attempts: Sequence[Attempt]) -> None:
-        self._started |= dict.fromkeys(attempt.run.id for attempt in attempts)
-        self._instance.start_attempts(attempts)
+        """Nothing later than now counts as due, or a frequent job would keep a tick going for ever."""
+        transactions = self._instance.transactions
+        transactions.options.horizon = transactions.store.read(lambda db: db.now())

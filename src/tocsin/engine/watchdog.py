@@ -2,10 +2,11 @@
 
 import time
 
+from tocsin._util.log import log
 from tocsin.engine.attempt import Attempt, StopReason
-from tocsin.engine.keeper import Keeper
-from tocsin.engine.role import Role, log
+from tocsin.engine.lease import Lease
 from tocsin.engine.runner import Runner
+from tocsin.engine.service import Service, Wakeup
 
 IDLE_SECONDS = 5.0
 _WHY = {
@@ -18,21 +19,21 @@ _WHY = {
 
 def stop_attempt(attempt: Attempt, reason: StopReason) -> None:
     if attempt.stop(reason):
-        killable = attempt.entry.task._is_async or attempt.policy.process
+        killable = attempt.entry.task.is_async or attempt.policy.process
         action = "stopping it" if killable else "its thread is told to stop, and waited for"
         log.warning("%s (run %d) %s: %s", attempt.run.job or attempt.run.task, attempt.run.id, _WHY[reason], action)
 
 
-class Watchdog(Role):
-    def __init__(self, runner: Runner, keeper: Keeper) -> None:
-        super().__init__()
+class Watchdog(Service):
+    def __init__(self, runner: Runner, lease: Lease, wakeup: Wakeup) -> None:
+        super().__init__(wakeup)
         self._runner = runner
-        self._keeper = keeper
+        self._lease = lease
 
     def step(self) -> float:
-        pause = min(IDLE_SECONDS, self._keeper.row.shortest_lease / 1e6 / 10)
+        pause = min(IDLE_SECONDS, self._lease.row.shortest_lease / 1e6 / 10)
         for attempt in self._runner.active.copy():
-            limits: dict[StopReason, float] = {"lease": self._keeper.time_left(attempt.lease)}
+            limits: dict[StopReason, float] = {"lease": self._lease.time_left(attempt.lease)}
             if attempt.policy.timeout is not None:
                 limits["timeout"] = attempt.began + attempt.policy.timeout.total_seconds() - time.monotonic()
             for reason, left in limits.items():

@@ -7,38 +7,45 @@ from functools import partial
 from inspect import getdoc
 from typing import Any, Protocol, TypeVar
 
-from tocsin.aio import awaitable
-from tocsin.errors import shown, unknown
+from tocsin._util.aio import awaitable
+from tocsin._util.times import from_micros
+from tocsin.errors import short_repr, unknown
 from tocsin.guard import changes
 from tocsin.guard.limits import Limits
 from tocsin.guard.refusals import Denials, Refused, refusing
 from tocsin.guard.requests import read_request
+from tocsin.handlers.handler import Handler
+from tocsin.handlers.tasks import AnyTask
+from tocsin.model.records import JOB_STATES, RUN_STATES, Job, Run, TaskInfo, job_record, run_record
+from tocsin.model.rows import JobRow, RunRow, loads
+from tocsin.model.settings import Settings
 from tocsin.ops.overview import JobView
 from tocsin.ops.runs import check_published
-from tocsin.ops.work import Work
-from tocsin.records import JOB_STATES, RUN_STATES, Job, Run, TaskInfo, job_record, run_record
-from tocsin.rows import JobRow, RunRow, loads
-from tocsin.settings import Settings
-from tocsin.store import jobs, principals, roster, runs
+from tocsin.ops.unit_of_work import UnitOfWork
+from tocsin.store import jobs, principals, runs
+from tocsin.store import tasks as task_store
 from tocsin.store.session import Session
-from tocsin.tasks import AnyTask
-from tocsin.times import from_micros
 
 T = TypeVar("T")
 MAX_LISTED = 1000
 
 
+class Transactions(Protocol):
+    def transact(self, use_case: Callable[[UnitOfWork], T]) -> T: ...
+    def read(self, query: Callable[[Session], T]) -> T: ...
+
+
 class Host(Protocol):
-    """What a caller needs of the scheduler."""
+    """What a caller needs of `scheduler.runtime.Runtime`."""
+
+    denials: Denials
 
     @property
-    def _settings(self) -> Settings: ...
+    def settings(self) -> Settings: ...
     @property
-    def _registered(self) -> Mapping[str, AnyTask]: ...
+    def handlers(self) -> Mapping[str, Handler]: ...
     @property
-    def _denials(self) -> Denials: ...
-    def _transact(self, use_case: Callable[[Work], T]) -> T: ...
-    def _read(self, query: Callable[[Session], T]) -> T: ...
+    def backend(self) -> Transactions: ...
 
 
 @dataclass(frozen=True)
@@ -101,12 +108,16 @@ class Caller:
     @awaitable
     def tasks(self) -> list[TaskInfo]:
         """The tasks that may be scheduled, with the JSON Schema of their arguments."""
-        published = self._host._read(lambda db: roster.published(db, self._limits.tasks)) if self._limits.tasks else []
+        published = (
+            self._host.backend.read(lambda db: task_store.published(db, self._limits.tasks))
+            if self._limits.tasks
+            else []
+        )
         schemas = {row.name: loads(row.args_schema, {}) for row in published}
         found = []
         for name in self._limits.tasks:
-            task = self._host._registered.get(name)
-            words = {"description": doc} if task and (doc := getdoc(task._function)) else {}
+            task = self._host.handlers.get(name)
+            words = {"description": doc} if task and (doc := getdoc(task.function)) else {}
             found.append(TaskInfo(name, words | (schemas.get(name) or {"type": "object"}), {}))
         return found
 
@@ -114,14 +125,14 @@ class Caller:
     def jobs(self, *, state: str | None = None, after: str | None = None, limit: int | None = None) -> list[Job]:
         """By name. `after` is the last name of the page before."""
         with refusing("bad_args"):
-            after = None if after is None else self._host._settings.sizes.name(after, "name")
+            after = None if after is None else self._host.settings.sizes.name(after, "name")
         state, limit = _state(state, JOB_STATES), None if limit is None else _limit(limit)
         query = partial(jobs.listing, principal=self._principal, state=state, after=after, limit=limit)
-        return [job_record(row) for row in self._host._read(query)]
+        return [job_record(row) for row in self._host.backend.read(query)]
 
     @awaitable
     def get_job(self, name: str) -> Job:
-        return job_record(self._host._read(partial(changes.own_job, principal=self._principal, name=name)))
+        return job_record(self._host.backend.read(partial(changes.own_job, principal=self._principal, name=name)))
 
     @awaitable
     def runs(
@@ -139,12 +150,12 @@ class Caller:
             place = None if last is None else (last.listed_at, last.id)
             return runs.listing(db, principal=self._principal, job=name, state=state, before=place, limit=limit)
 
-        records = map(run_record, self._host._read(read))
+        records = map(run_record, self._host.backend.read(read))
         return [replace(run, errors=[], checkpoint=None, output=None, host=None) for run in records]
 
     @awaitable
     def pause(self, name: str) -> Job:
-        return job_record(self._host._transact(partial(changes.pause, principal=self._principal, name=name)))
+        return job_record(self._host.backend.transact(partial(changes.pause, principal=self._principal, name=name)))
 
     @awaitable
     def resume(self, name: str) -> Job:
@@ -154,7 +165,7 @@ class Caller:
 
     @awaitable
     def remove_job(self, name: str) -> None:
-        self._host._transact(partial(changes.remove, principal=self._principal, name=name, limits=self._limits))
+        self._host.backend.transact(partial(changes.remove, principal=self._principal, name=name, limits=self._limits))
 
     @awaitable
     def status(self) -> Status:
@@ -165,17 +176,17 @@ class Caller:
             pending = sum(job.state == "pending_approval" for job in held)
             return Status(self._principal, from_micros(now), self._tz, len(held), pending, self._limits)
 
-        return self._host._read(read)
+        return self._host.backend.read(read)
 
     def _submit(self, fields: object) -> tuple[Job, bool]:
         """The job, and whether it is new."""
         host = self._host
-        request = read_request(fields, self._limits, host._settings.sizes, host._registered)
+        request = read_request(fields, self._limits, host.settings.sizes, host.handlers)
         caller = {"tz": self._tz, "limits": self._limits.model_dump(mode="json"), "limits_name": self._limits_name}
         guard = {"principal": self._principal, "context": self.context, "caller": caller}
 
-        def create(work: Work) -> tuple[JobRow, bool]:
-            if request.task not in host._registered:
+        def create(work: UnitOfWork) -> tuple[JobRow, bool]:
+            if request.task not in host.handlers:
                 with refusing("bad_args"):
                     check_published(work, request.task, [request.args])
             return changes.create(work, request, self._limits, guard)
@@ -183,20 +194,20 @@ class Caller:
         row, is_new = self._within_quota(create)
         return job_record(row), is_new
 
-    def _within_quota(self, change: Callable[[Work], T]) -> T:
+    def _within_quota(self, change: Callable[[UnitOfWork], T]) -> T:
         """Make a change, and tell the host if the quota refuses it."""
         now = 0
 
-        def timed(work: Work) -> T:
+        def timed(work: UnitOfWork) -> T:
             nonlocal now
             now = work.now
             return change(work)
 
         try:
-            return self._host._transact(timed)
+            return self._host.backend.transact(timed)
         except Refused as refusal:
             if refusal.code == "quota_exceeded":
-                self._host._denials.add(self._principal, refusal.message.partition(",")[0], now)
+                self._host.denials.add(self._principal, refusal.message.partition(",")[0], now)
             raise
 
     def _next_times(self, job: Job, count: int) -> list[datetime]:
@@ -206,17 +217,30 @@ class Caller:
             row = jobs.get(db, job.name)
             return JobView(row).coming(db.now(), count) if row and row.principal == self._principal else []
 
-        return [*map(from_micros, self._host._read(read))]
+        return [*map(from_micros, self._host.backend.read(read))]
 
 
 def _state(state: object, known: tuple[str, ...]) -> str | None:
     word = state.strip().lower() if isinstance(state, str) else state
     if word is not None and word not in known:
-        raise Refused("bad_args", unknown("state", word if isinstance(word, str) else shown(word), known))
+        raise Refused("bad_args", unknown("state", word if isinstance(word, str) else short_repr(word), known))
     return None if word is None else str(word)
 
 
 def _limit(limit: object) -> int:
     if type(limit) is not int or not 0 <= limit <= MAX_LISTED:
-        raise Refused("bad_args", f"bad limit {shown(limit)}: give a whole number up to {MAX_LISTED:,}")
+        raise Refused("bad_args", f"bad limit {short_repr(limit)}: give a whole number up to {MAX_LISTED:,}")
     return limit
+
+
+# For HTTP and MCP. As methods of `Caller` these would be promised to users.
+def submit(caller: Caller, fields: object) -> tuple[Job, bool]:
+    return caller._submit(fields)  # noqa: SLF001
+
+
+def next_times(caller: Caller, job: Job, count: int) -> list[datetime]:
+    return caller._next_times(job, count)  # noqa: SLF001
+
+
+def max_request_size(caller: Caller) -> int:
+    return caller._host.settings.max_payload  # noqa: SLF001

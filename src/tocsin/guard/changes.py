@@ -5,24 +5,23 @@ from collections.abc import Mapping
 from hashlib import blake2b
 from typing import Any
 
-from tocsin.definitions import define_job
-from tocsin.errors import shown
+from tocsin._util.sizes import is_name
+from tocsin._util.times import duration_in_words, from_micros, micros, parse_zone, to_micros
+from tocsin.errors import short_repr
 from tocsin.guard.limits import Limits
 from tocsin.guard.quota import Quota
 from tocsin.guard.refusals import Refused, refusing
 from tocsin.guard.requests import Request
+from tocsin.model.definitions import define_job
+from tocsin.model.rows import DAWN, MINUTE, JobRow, RunRow, dumps, loads
 from tocsin.ops import approval
 from tocsin.ops import jobs as job_ops
-from tocsin.ops.work import Work
-from tocsin.rows import DAWN, MINUTE, JobRow, RunRow, dumps, loads
+from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.rules import planning
 from tocsin.rules.jobs import CALLER, ENDED
-from tocsin.schedules import Once, bind
-from tocsin.sizes import is_name
+from tocsin.schedules import bind, traits
 from tocsin.store import jobs, runs
 from tocsin.store.session import Session
-from tocsin.times import duration_in_words, from_micros, parse_zone, to_micros
-from tocsin.validation import micros
 
 
 def own_job(db: Session, principal: str, name: object) -> JobRow:
@@ -37,11 +36,11 @@ def own_run(db: Session, principal: str, run_id: object) -> RunRow:
     run = runs.get(db, run_id) if type(run_id) is int and 0 < run_id < 2**63 else None
     job = jobs.get(db, run.job) if run and run.job else None
     if run is None or job is None or job.principal != principal:
-        raise Refused("not_found", f"you have no run {shown(run_id)}: list your runs to see their ids")
+        raise Refused("not_found", f"you have no run {short_repr(run_id)}: list your runs to see their ids")
     return run
 
 
-def create(work: Work, request: Request, limits: Limits, guard: Mapping[str, Any]) -> tuple[JobRow, bool]:
+def create(work: UnitOfWork, request: Request, limits: Limits, guard: Mapping[str, Any]) -> tuple[JobRow, bool]:
     """The job, and whether it is new. `guard` holds the principal, the context and the caller."""
     principal = guard["principal"]
     quota = Quota(work, principal, limits)
@@ -53,16 +52,16 @@ def create(work: Work, request: Request, limits: Limits, guard: Mapping[str, Any
     name = f"{request.task[:40]}-{secrets.token_hex(3) if request.key is None else tag}{secrets.token_hex(5)}"
     facts = {**guard, "caller": guard["caller"] | {"key": request.key}}
     definition = define_job(
-        name, request.task, request.schedule, request.args, {}, facts["caller"]["tz"], work.terms.sizes, facts
+        name, request.task, request.schedule, request.args, {}, facts["caller"]["tz"], work.options.sizes, facts
     )
     first_run = _first_run(request, definition.tz, work.now)
-    recurs = not isinstance(request.schedule, Once)
+    recurs = not traits(request.schedule).is_one_shot
     pending = _needs_approval(limits, recurs, first_run - work.now)
     quota.admit(first_run, pending=pending)
 
     job_ops.lock_for(work, [definition])
     job = job_ops.define(work, definition, None)
-    work.record(principal, "add", job)
+    work.add_audit(principal, "add", job)
     if limits.ttl is not None and (pending or recurs):
         job.expires_at = work.now + micros(limits.ttl)
     if pending:
@@ -70,14 +69,14 @@ def create(work: Work, request: Request, limits: Limits, guard: Mapping[str, Any
     return job, True
 
 
-def pause(work: Work, principal: str, name: str) -> JobRow:
+def pause(work: UnitOfWork, principal: str, name: str) -> JobRow:
     job = _lock_own(work, principal, name)
     if job.state not in ENDED:
         job_ops.pause(work, [job.name], CALLER, f"paused by {principal}", principal)
     return job
 
 
-def resume(work: Work, principal: str, name: str, limits: Limits) -> JobRow:
+def resume(work: UnitOfWork, principal: str, name: str, limits: Limits) -> JobRow:
     quota = Quota(work, principal, limits)
     job = _lock_own(work, principal, name)
     holds = job.notes.get("holds") or {}
@@ -95,17 +94,17 @@ def resume(work: Work, principal: str, name: str, limits: Limits) -> JobRow:
     return job
 
 
-def remove(work: Work, principal: str, name: str, limits: Limits) -> None:
+def remove(work: UnitOfWork, principal: str, name: str, limits: Limits) -> None:
     quota = Quota(work, principal, limits)
     quota.count_removal(_lock_own(work, principal, name))
     job_ops.remove(work, name, principal)
 
 
 def _absent(name: object) -> Refused:
-    return Refused("not_found", f"you have no job named {shown(name)}: list your jobs to see their names")
+    return Refused("not_found", f"you have no job named {short_repr(name)}: list your jobs to see their names")
 
 
-def _lock_own(work: Work, principal: str, name: str) -> JobRow:
+def _lock_own(work: UnitOfWork, principal: str, name: str) -> JobRow:
     # Looking first means that no caller ever takes, or waits for, the lock of another's job.
     work.lock_jobs([own_job(work.db, principal, name).name])
     job = work.jobs.get(name)
@@ -117,7 +116,7 @@ def _lock_own(work: Work, principal: str, name: str) -> JobRow:
 def _first_run(request: Request, zone: str, now: int) -> int:
     schedule = bind(request.schedule, zone)
     with refusing("bad_schedule"):
-        first = schedule.next_after(from_micros(DAWN if isinstance(schedule, Once) else now))
+        first = schedule.next_after(from_micros(DAWN if traits(schedule).is_one_shot else now))
     if first is None or to_micros(first) < now - MINUTE:
         local = from_micros(now).astimezone(parse_zone(zone)).isoformat(timespec="seconds")
         raise Refused("in_the_past", f"{schedule.describe()} is in the past: it is now {local}, so give a later time")
@@ -136,12 +135,12 @@ def _needs_approval(limits: Limits, recurs: bool, lead: int) -> bool:
     return True
 
 
-def _forgo_late_run(work: Work, job: JobRow, limits: Limits) -> None:
+def _forgo_late_run(work: UnitOfWork, job: JobRow, limits: Limits) -> None:
     """A run held back until just before the next one would bring the two closer than `min_period`."""
-    board = work.board(job)
-    following = board.timeline.after(board.now) if board.timeline else None
-    if board.timeline and following is not None and following - board.now < micros(limits.min_period):
-        planning.withdraw(board)
-        for run in board.unstarted():
-            planning.skip(run, "missed", board.now)
+    snapshot = work.snapshot(job)
+    following = snapshot.timeline.after(snapshot.now) if snapshot.timeline else None
+    if snapshot.timeline and following is not None and following - snapshot.now < micros(limits.min_period):
+        planning.withdraw(snapshot)
+        for run in snapshot.unstarted():
+            planning.skip(run, "missed", snapshot.now)
         work.review(job, closing=True)

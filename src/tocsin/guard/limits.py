@@ -1,18 +1,18 @@
 """What a caller may ask for."""
 
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
-from tocsin.errors import BadInput, shown, unknown
-from tocsin.policy import read_names
-from tocsin.tasks import AnyTask
-from tocsin.times import Duration
-from tocsin.validation import PositiveSpan, Span, explain
+from tocsin._util.times import Duration
+from tocsin._util.validation import explain
+from tocsin.errors import BadInput, short_repr, unknown
+from tocsin.handlers.tasks import AnyTask
+from tocsin.model.fields import AnyCase, PositiveSpan, Span
+from tocsin.model.policy import read_names
 
 _Count = Annotated[int, Field(ge=0, strict=True)]
-_Word = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
 
 
 class Limits(BaseModel, frozen=True):
@@ -25,7 +25,7 @@ class Limits(BaseModel, frozen=True):
     max_horizon: Span
     ttl: PositiveSpan | None
     max_args: _Count
-    beyond: Annotated[Literal["approval", "deny", "allow"], _Word]
+    beyond: Annotated[Literal["approval", "deny", "allow"], AnyCase]
     max_churn: Annotated[int, Field(ge=1, strict=True)]
 
     def __init__(
@@ -51,15 +51,15 @@ class Limits(BaseModel, frozen=True):
         except ValidationError as error:
             raise BadInput(f"bad limits: {explain(error)}") from None
 
-    @classmethod
-    def _named(cls, name: str, tables: Mapping[str, Any]) -> Self:
-        """From the `[limits.NAME]` tables of a config file."""
-        if name not in tables:
-            raise BadInput(f"{unknown('limits', name, tables)} (they are [limits.NAME] tables in the config file)")
-        table = tables[name]
-        try:
-            if not isinstance(table, Mapping) or "tasks" not in table:
-                raise BadInput('list the tasks that a caller may schedule, as in tasks = ["remind"]')
-            return cls(**table)
-        except BadInput as error:
-            raise BadInput(f"limits {shown(name)}: {error}") from None
+
+def named_limits(name: str, tables: Mapping[str, Any]) -> Limits:
+    """From the `[limits.NAME]` tables of a config file."""
+    if name not in tables:
+        raise BadInput(f"{unknown('limits', name, tables)} (they are [limits.NAME] tables in the config file)")
+    table = tables[name]
+    try:
+        if not isinstance(table, Mapping) or "tasks" not in table:
+            raise BadInput('list the tasks that a caller may schedule, as in tasks = ["remind"]')
+        return Limits(**table)
+    except BadInput as error:
+        raise BadInput(f"limits {short_repr(name)}: {error}") from None

@@ -2,13 +2,12 @@
 
 from hashlib import blake2b
 
+from tocsin._util.times import duration_in_words, from_micros, micros
 from tocsin.guard.limits import Limits
 from tocsin.guard.refusals import Refused
-from tocsin.ops.work import Work
-from tocsin.rows import MINUTE, SECOND, JobRow, dumps, loads
-from tocsin.store import marks, principals, runs
-from tocsin.times import duration_in_words, from_micros
-from tocsin.validation import micros
+from tocsin.model.rows import MINUTE, SECOND, JobRow, dumps, loads
+from tocsin.ops.unit_of_work import UnitOfWork
+from tocsin.store import named_locks, principals, runs
 
 HOUR = 60 * MINUTE
 WITHDRAWAL = 10  # what removing an unanswered request counts for, since a person was alerted to it
@@ -17,16 +16,16 @@ WITHDRAWAL = 10  # what removing an unanswered request counts for, since a perso
 class Quota:
     """Holds the principal's lock until the transaction ends, so make it before locking any job."""
 
-    def __init__(self, work: Work, principal: str, limits: Limits) -> None:
+    def __init__(self, work: UnitOfWork, principal: str, limits: Limits) -> None:
         self._work = work
         self._principal = principal
         self._limits = limits
         self._period = micros(limits.min_period)
         self._step = HOUR // limits.max_churn
         self._mark = f"principal:{blake2b(principal.encode(), digest_size=16).hexdigest()}"
-        marks.lock(work.db, self._mark)
+        named_locks.lock(work.db, self._mark)
         work.now = max(work.now, work.db.now())
-        stored = loads(marks.get(work.db, self._mark), {})
+        stored = loads(named_locks.get(work.db, self._mark), {})
         self._starts: list[int] = stored.get("starts", [])  # of the last runs of the jobs that were lately removed
         self._calm_at: int = max(stored.get("calm_at", 0), work.now)  # when its churn will have been forgotten
 
@@ -62,7 +61,7 @@ class Quota:
 
     def _count(self, changes: int) -> None:
         self._calm_at += changes * self._step
-        marks.put(self._work.db, self._mark, dumps({"starts": self._starts, "calm_at": self._calm_at}))
+        named_locks.put(self._work.db, self._mark, dumps({"starts": self._starts, "calm_at": self._calm_at}))
 
     def _refuse_churn(self) -> None:
         """Else a loop that undoes its own changes would fill the audit trail and the alerts."""

@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from tocsin._util.times import duration_in_words, parse_zone
 from tocsin.errors import unknown
-from tocsin.guard.caller import MAX_LISTED, Caller
+from tocsin.guard.caller import MAX_LISTED, Caller, next_times, submit
 from tocsin.guard.limits import Limits
 from tocsin.guard.refusals import Refused
 from tocsin.guard.requests import refuse_others
-from tocsin.records import JOB_STATES, RUN_STATES, Job
+from tocsin.model.records import JOB_STATES, RUN_STATES, Job
 from tocsin.schedules import bind, to_spec
-from tocsin.times import duration_in_words, parse_zone
 
 Json = dict[str, Any]
 NEXT_TIMES = 3
@@ -87,7 +87,7 @@ def _local(instant: datetime | None, zone: str) -> str | None:
 def _job(caller: Caller, job: Job, opening: str = "") -> Json:
     """All that a model needs of a job. The context is the host's, and stays out."""
     words = bind(job.schedule, job.tz).describe() if job.schedule else "on a schedule that cannot be read"
-    times = [str(_local(at, job.tz)) for at in caller._next_times(job, NEXT_TIMES)]
+    times = [str(_local(at, job.tz)) for at in next_times(caller, job, NEXT_TIMES)]
     ends, why = _local(job.expires_at, job.tz), f" ({job.reason})" if job.reason else ""
     summary = f"{opening}Job {job.name} is for {job.task}, {words}. "
     if job.state == "pending_approval":
@@ -114,7 +114,7 @@ def _job(caller: Caller, job: Job, opening: str = "") -> Json:
 
 
 def _create_job(caller: Caller, **request: object) -> Json:
-    job, is_new = caller._submit(request)
+    job, is_new = submit(caller, request)
     known = "Nothing was created or changed: this key already has a job. For another job, use another key. "
     return _job(caller, job, "Created. " if is_new else known)
 

@@ -2,11 +2,12 @@
 
 Locks are taken in this order, and a transaction that loses a deadlock all the same is run again:
 
-1. the roster, or a principal's quota (marks)
+1. the named lock for instances joining and leaving, or that of a principal's quota
 2. instances
 3. tasks, which guard their limits
-4. jobs, by name; a job's lock guards the states of all its runs but for a claim's own two moves
+4. jobs, by name. Whoever changes the state of a job's run must hold the job's lock. Only a worker is exempt, when it
+   marks a released run as running or as throttled
 5. runs, by id
 6. the source of a group, which guards its gathering run
-7. the marks that fold alerts
+7. the named locks that fold alerts
 """

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from hashlib import blake2b
 
+from tocsin.model.records import Alert
+from tocsin.model.rows import FAILED, MINUTE, SUCCEEDED, TIMED, RunRow, dumps, loads, new_run
 from tocsin.ops.pipes import first_argument
-from tocsin.ops.work import News, Work
-from tocsin.records import Alert
-from tocsin.rows import FAILED, MINUTE, SUCCEEDED, TIMED, RunRow, dumps, loads, new_run
-from tocsin.store import marks, queue
+from tocsin.ops.unit_of_work import PendingEvent, UnitOfWork
+from tocsin.store import named_locks, queue
 
 FOLD_WINDOW = 60 * MINUTE
 UNDELIVERED = "undelivered:"
@@ -29,7 +29,7 @@ _PLAINER = {
 }
 
 
-def raise_alerts(work: Work, news: Sequence[News]) -> None:
+def raise_alerts(work: UnitOfWork, news: Sequence[PendingEvent]) -> None:
     folded: dict[str, tuple[str, list[Alert]]] = {}
     for item in news:
         for target, alert in _alerts(work, item):
@@ -42,14 +42,14 @@ def raise_alerts(work: Work, news: Sequence[News]) -> None:
         _fold(work, mark, target, replace(alerts[-1], count=sum(alert.count for alert in alerts)))
 
 
-def _alerts(work: Work, news: News) -> list[tuple[str, Alert]]:
+def _alerts(work: UnitOfWork, news: PendingEvent) -> list[tuple[str, Alert]]:
     what, run = _TROUBLE.get(news.name) or _REQUESTS.get(news.name), news.run
     subject = run or work.jobs.get(news.job or "")
     if what is None or subject is None or news.by_call:
         return []
     targets = work.policy(subject.task, subject.policy).notify
     if targets is None and work.task(subject.task) is None:
-        targets = tuple(work.terms.notify)
+        targets = tuple(work.options.notify)
     if not targets or (run and (run.notes.get("alert") or (news.name == "run.skipped" and run.reason != "missed"))):
         return []
     cause = _PLAINER.get(news.text, news.text)
@@ -58,10 +58,10 @@ def _alerts(work: Work, news: News) -> list[tuple[str, Alert]]:
     return [(target, alert) for target in targets]
 
 
-def _fold(work: Work, mark: str, target: str, alert: Alert) -> None:
+def _fold(work: UnitOfWork, mark: str, target: str, alert: Alert) -> None:
     """The first alert goes at once. Those in the hour after it become one, which goes when that hour is over."""
-    marks.lock(work.db, mark)
-    last = loads(marks.get(work.db, mark))
+    named_locks.lock(work.db, mark)
+    last = loads(named_locks.get(work.db, mark))
     if last is not None and last > work.now and (waiting := queue.with_key(work.db, f"{mark}:{last}")):
         work.lock_runs([waiting])
         if (run := work.runs.get(waiting.id)) and run.state == TIMED and run.args:
@@ -71,26 +71,28 @@ def _fold(work: Work, mark: str, target: str, alert: Alert) -> None:
             return
     due = work.now if last is None else max(work.now, last + FOLD_WINDOW)
     _send(work, target, alert, due).dedupe_key = f"{mark}:{due}"
-    marks.put(work.db, mark, dumps(due))
+    named_locks.put(work.db, mark, dumps(due))
 
 
-def _send(work: Work, target: str, alert: Alert, due: int) -> RunRow:
+def _send(work: UnitOfWork, target: str, alert: Alert, due: int) -> RunRow:
     priority = work.policy(target, None).priority
     run = new_run(target, "enqueued", _arguments(work, target, alert), priority, due, work.now)
     run.note(alert=True)
     return work.add_run(run)
 
 
-def _arguments(work: Work, target: str, alert: Alert) -> str:
+def _arguments(work: UnitOfWork, target: str, alert: Alert) -> str:
     return first_argument(work, target, dumps(asdict(alert)))
 
 
-def note_deliveries(work: Work, ended: Sequence[RunRow]) -> None:
+def note_deliveries(work: UnitOfWork, ended: Sequence[RunRow]) -> None:
     """Keep, for `health`, the targets whose latest alert could not be delivered."""
     for run in ended:
         if run.kind == "enqueued" and run.notes_json is not None and run.notes.get("alert"):
             mark = UNDELIVERED + blake2b(run.task.encode(), digest_size=16).hexdigest()
             if run.state == FAILED:
-                marks.put(work.db, mark, dumps([run.id, f"an alert to {run.task} failed (run {run.id}): {run.reason}"]))
+                named_locks.put(
+                    work.db, mark, dumps([run.id, f"an alert to {run.task} failed (run {run.id}): {run.reason}"])
+                )
             elif run.state == SUCCEEDED:
-                marks.remove(work.db, mark)
+                named_locks.remove(work.db, mark)

@@ -2,21 +2,22 @@
 
 from datetime import timedelta
 
+from tocsin._util.times import from_micros, micros, parse_duration
+from tocsin.model.records import stored_schedule
+from tocsin.model.rows import JobRow, loads
 from tocsin.ops import jobs
-from tocsin.ops.work import News, Work
-from tocsin.records import stored_schedule
-from tocsin.rows import JobRow, loads
-from tocsin.schedules import Once, bind
-from tocsin.times import from_micros, parse_duration
-from tocsin.validation import micros
+from tocsin.ops.unit_of_work import PendingEvent, UnitOfWork
+from tocsin.schedules import bind, traits
 
 PENDING = "pending_approval"
 
 
-def request(work: Work, job: JobRow) -> None:
+def request(work: UnitOfWork, job: JobRow) -> None:
     job.state = PENDING
     words = bind(stored_schedule(job.schedule), job.tz).describe()
-    work.news.append(News("job.pending_approval", job.name, text=f"{job.principal} asks to run {job.task} {words}"))
+    work.events.append(
+        PendingEvent("job.pending_approval", job.name, text=f"{job.principal} asks to run {job.task} {words}")
+    )
 
 
 def default_ttl(job: JobRow) -> timedelta | None:
@@ -25,32 +26,32 @@ def default_ttl(job: JobRow) -> timedelta | None:
     return parse_duration(limit) if limit else None
 
 
-def approve(work: Work, name: str, actor: str | None, ttl: timedelta | None) -> tuple[JobRow, bool]:
+def approve(work: UnitOfWork, name: str, actor: str | None, ttl: timedelta | None) -> tuple[JobRow, bool]:
     """The job, and whether it was still waiting."""
     job = _reviewed(work, name)
     if job.state != PENDING:
         return job, False
-    ttl = None if isinstance(stored_schedule(job.schedule), Once) else ttl or default_ttl(job)
+    ttl = None if traits(stored_schedule(job.schedule)).is_one_shot else ttl or default_ttl(job)
     job.state, job.expires_at = "active", None if ttl is None else work.now + micros(ttl)
     job.note(resumed_at=work.now)  # the wait does not make it overdue
     until = "" if job.expires_at is None else f"until {from_micros(job.expires_at):%Y-%m-%d %H:%M:%S} UTC"
-    work.record(actor, "approve", job, until or None)
-    work.news.append(News("job.approved", job.name, text=until))
+    work.add_audit(actor, "approve", job, until or None)
+    work.events.append(PendingEvent("job.approved", job.name, text=until))
     return job, True
 
 
-def reject(work: Work, name: str, actor: str | None) -> tuple[JobRow, bool]:
+def reject(work: UnitOfWork, name: str, actor: str | None) -> tuple[JobRow, bool]:
     """The job, and whether it was still waiting."""
     job = _reviewed(work, name)
     if job.state != PENDING:
         return job, False
     jobs.close(work, job, "rejected")
-    work.record(actor, "reject", job)
-    work.news.append(News("job.rejected", job.name))
+    work.add_audit(actor, "reject", job)
+    work.events.append(PendingEvent("job.rejected", job.name))
     return job, True
 
 
-def _reviewed(work: Work, name: str) -> JobRow:
+def _reviewed(work: UnitOfWork, name: str) -> JobRow:
     """A request whose time is over expires here, even if no planner has been running."""
     work.review(job := work.job(name))
     return job

@@ -2,36 +2,38 @@
 
 from itertools import takewhile
 
-from tocsin.errors import BadInput, Conflict, shown
+from tocsin._util.times import parse_instant, parse_zone, to_micros
+from tocsin.errors import BadInput, Conflict, short_repr
+from tocsin.model.rows import LINED_UP, JobRow, RunRow
 from tocsin.ops.commit import write_runs
-from tocsin.ops.work import Work
-from tocsin.rows import LINED_UP, JobRow, RunRow
+from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.rules.jobs import check_can_run, run_of
 from tocsin.rules.timeline import in_utc
 from tocsin.store import runs
-from tocsin.times import parse_instant, parse_zone, to_micros
 
 
-def backfill(work: Work, name: str, start: object, end: object, rerun: bool, actor: str | None) -> list[RunRow]:
+def backfill(work: UnitOfWork, name: str, start: object, end: object, rerun: bool, actor: str | None) -> list[RunRow]:
     job = work.job(name)
     check_can_run(job, "be backfilled")
     first = to_micros(parse_instant(start, parse_zone(job.tz), "start"))
     last = to_micros(parse_instant(end, parse_zone(job.tz), "end"))
     if last < first:
-        raise BadInput(f"the end of the backfill, {shown(str(end))}, is before its start, {shown(str(start))}")
+        raise BadInput(
+            f"the end of the backfill, {short_repr(str(end))}, is before its start, {short_repr(str(start))}"
+        )
     work.review(job)  # an occurrence that is merely late gets its scheduled run, and no other
-    board = work.board(job)
-    timeline, last = board.timeline, min(last, work.now)
+    snapshot = work.snapshot(job)
+    timeline, last = snapshot.timeline, min(last, work.now)
     if timeline is None or timeline.delay:
         cause = "its occurrences depend on when runs finish" if timeline else "its schedule cannot be read from here"
         raise Conflict(f"job {name!r} cannot be backfilled: {cause}")
-    work.terms.sizes.runs(timeline.count(first - 1, last), f"this backfill of {name!r}")
+    work.options.sizes.runs(timeline.count(first - 1, last), f"this backfill of {name!r}")
     occurrences = list(takewhile(lambda at: at <= last, timeline.following(first - 1)))
     covered = set() if rerun or not occurrences else _covered(work, job, occurrences[0], last)
     added, previous = [], timeline.before(first)
     for occurrence in occurrences:
         if occurrence not in covered:
-            added.append(work.add_run(run_of(job, board.policy, "backfill", occurrence, work.now, previous)))
+            added.append(work.add_run(run_of(job, snapshot.policy, "backfill", occurrence, work.now, previous)))
             added[-1].state = LINED_UP
         previous = occurrence
     # A job that is paused or behind has not come to these yet, and must not run them again when it does.
@@ -40,11 +42,11 @@ def backfill(work: Work, name: str, start: object, end: object, rerun: bool, act
             job.cursor_at = max(ahead)
         else:
             job.note(taken=sorted(ahead.union(job.notes.get("taken") or ())))
-    work.record(actor, "backfill", job, f"{len(added)} runs from {in_utc(first)} to {in_utc(last)}")
+    work.add_audit(actor, "backfill", job, f"{len(added)} runs from {in_utc(first)} to {in_utc(last)}")
     return added
 
 
-def _covered(work: Work, job: JobRow, first: int, last: int) -> set[int]:
+def _covered(work: UnitOfWork, job: JobRow, first: int, last: int) -> set[int]:
     pruned = job.notes.get("pruned_through")
     if pruned is not None and first <= pruned:
         raise Conflict(

@@ -1,15 +1,17 @@
 """Writes what a transaction changed, with everything that follows from it."""
 
+from tocsin._util.times import micros
+from tocsin.model.rows import BLOCKED, FINISHED, RELEASED, SECOND, SUCCEEDED, WITHDRAWN, RunRow
 from tocsin.ops import alerts, pipes
-from tocsin.ops.work import News, Work, snapshot
-from tocsin.rows import BLOCKED, CLEARED, FINISHED, SECOND, SUCCEEDED, WITHDRAWN, RunRow
+from tocsin.ops.unit_of_work import PendingEvent, UnitOfWork, stored_values
 from tocsin.store import audit, jobs, queue
-from tocsin.validation import micros
 
 
-def commit(work: Work) -> None:
-    if not (work.jobs or work.runs or work.new_runs or work.news or work.audit):
+def commit(work: UnitOfWork) -> None:
+    """Ending a run can start or end others, such as a gathering run or an alert, so it writes until nothing changes."""
+    if not (work.jobs or work.runs or work.new_runs or work.events or work.audit):
         return
+    _review_locked_jobs(work)
     _write_jobs(work)
     told = 0
     while True:
@@ -17,17 +19,21 @@ def commit(work: Work) -> None:
         pipes.gather(work, ended)
         _wake_dependants(work, ended)
         alerts.note_deliveries(work, ended)
-        alerts.raise_alerts(work, work.news[told:])
-        told = len(work.news)
-        if not work.new_runs and not any(work.as_stored[id] != snapshot(run) for id, run in work.runs.items()):
+        alerts.raise_alerts(work, work.events[told:])
+        told = len(work.events)
+        if not work.new_runs and not any(work.as_stored[id] != stored_values(run) for id, run in work.runs.items()):
             break
     audit.add(work.db, work.audit)
 
 
-def _write_jobs(work: Work) -> None:
+def _review_locked_jobs(work: UnitOfWork) -> None:
+    """Whatever changed a job or ended one of its runs, this plans what comes next."""
     for job in work.jobs.values():
-        if job.name not in work.removed_jobs and job.name not in work.unreviewed:
+        if job.name not in work.removed_jobs and job.name not in work.up_to_date:
             work.review(job)
+
+
+def _write_jobs(work: UnitOfWork) -> None:
     kept = [job for job in work.jobs.values() if job.name not in work.removed_jobs]
     jobs.add(work.db, [job for job in kept if job.name in work.new_jobs])
     jobs.rewrite(work.db, [job for job in kept if job.name not in work.new_jobs])
@@ -36,7 +42,7 @@ def _write_jobs(work: Work) -> None:
         work.topics.add("plan")
 
 
-def write_runs(work: Work) -> list[RunRow]:
+def write_runs(work: UnitOfWork) -> list[RunRow]:
     """Store the runs as they now are, and return those that have ended."""
     db = work.db
     new = sorted((run for run in work.new_runs if run.state != WITHDRAWN), key=lambda run: run.listed_at)
@@ -45,7 +51,7 @@ def write_runs(work: Work) -> list[RunRow]:
     for run in stored:
         if run.state == BLOCKED and run.job not in work.jobs:  # its job was removed, so nothing gives it a turn
             run.wait_until(run.queue_at, work.now)
-    changed = [run for run in stored if work.as_stored[run.id] != snapshot(run)]
+    changed = [run for run in stored if work.as_stored[run.id] != stored_values(run)]
     gone = [run for run in changed if run.state in FINISHED or run.state == WITHDRAWN]
     ended = [run for run in (*changed, *new) if run.state in FINISHED]
     for run in ended:
@@ -60,16 +66,16 @@ def write_runs(work: Work) -> list[RunRow]:
 
     for run in gone:
         del work.runs[run.id]
-    work.as_stored |= {run.id: snapshot(run) for run in still_open}
+    work.as_stored |= {run.id: stored_values(run) for run in still_open}
     work.runs |= {run.id: run for run in new if run.job and run.state not in FINISHED}
-    work.as_stored |= {run.id: snapshot(run) for run in new if run.id in work.runs}
-    work.news += [News(f"run.{run.state}", run.job, run, run.reason or "") for run in ended]
-    if any(run.state in CLEARED for run in (*changed, *new)) or any(run.bucket is not None for run in changed):
+    work.as_stored |= {run.id: stored_values(run) for run in new if run.id in work.runs}
+    work.events += [PendingEvent(f"run.{run.state}", run.job, run, run.reason or "") for run in ended]
+    if any(run.state in RELEASED for run in (*changed, *new)) or any(run.bucket is not None for run in changed):
         work.topics.add("work")
     return ended
 
 
-def _close(work: Work, run: RunRow) -> None:
+def _close(work: UnitOfWork, run: RunRow) -> None:
     policy = work.policy(run.task, run.policy)
     if policy.keep_args == "never" or (policy.keep_args == "on_error" and run.state == SUCCEEDED):
         run.args = None
@@ -79,7 +85,7 @@ def _close(work: Work, run: RunRow) -> None:
         run.note(fields=None)
 
 
-def _wake_dependants(work: Work, ended: list[RunRow]) -> None:
+def _wake_dependants(work: UnitOfWork, ended: list[RunRow]) -> None:
     needed = {run.job for run in ended if run.job}
     if needed and (dependants := jobs.awaiting(work.db, needed)):
         jobs.review_soon(work.db, dependants, work.due_by)

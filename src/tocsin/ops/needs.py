@@ -3,24 +3,25 @@
 from collections.abc import Mapping, Sequence
 
 from tocsin.errors import TocsinError
-from tocsin.policy import merged
-from tocsin.records import stored_schedule
-from tocsin.rows import FINISHED, SUCCEEDED, JobRow, RunRow
-from tocsin.rules.board import Need, is_timely
+from tocsin.model.policy import load_policy
+from tocsin.model.records import stored_schedule
+from tocsin.model.rows import FINISHED, SUCCEEDED, JobRow, RunRow
+from tocsin.rules.dependencies import Need
 from tocsin.rules.jobs import EVERYTHING
+from tocsin.rules.snapshot import is_on_schedule
 from tocsin.rules.timeline import Timeline
 from tocsin.store import jobs, runs
 from tocsin.store.session import Session
 
 
 def need_of(db: Session, needed: Sequence[str], run: RunRow, *, locked: Mapping[str, JobRow]) -> Need | None:
-    """The gravest of the run's open needs. `locked` holds the jobs that this transaction may have changed."""
+    """Why the run cannot start, if it cannot. `locked` holds the jobs that this transaction may have changed."""
     open_needs = [need for name in needed if (need := _need(db, name, run, locked.get(name)))]
     return min(open_needs, key=lambda need: ("unmet", "running", "pending").index(need.status), default=None)
 
 
 def _need(db: Session, name: str, dependant: RunRow, changed: JobRow | None) -> Need | None:
-    # The cursor is read from the store, where it agrees with the runs. The state is the newest there is.
+    # The cursor comes from the store, like the runs. The state may have been changed by this transaction.
     job, through = jobs.get(db, name), dependant.scheduled_for
     if job is None:
         return Need("unmet" if changed is None else "pending", name)
@@ -35,12 +36,12 @@ def _need(db: Session, name: str, dependant: RunRow, changed: JobRow | None) -> 
         newest = runs.newest_occurrence(db, name, through, overlaps=False)
     unmet = Need("unmet", name, newest[0].id if newest else None)
     # A pause stops the timetable downstream too, but no backfill or retry, which a person has asked for.
-    if stopped and is_timely(dependant):
+    if stopped and is_on_schedule(dependant):
         return unmet
     for run in newest:  # a rerun is waited for, even if the occurrence has succeeded before
         if run.state not in FINISHED and run.started_at is not None:
             return Need("running", name, run.id)
-        if run.state not in FINISHED and not (stopped and is_timely(run)):
+        if run.state not in FINISHED and not (stopped and is_on_schedule(run)):
             return Need("pending", name, run.id)
     return None if any(run.state == SUCCEEDED for run in newest) else unmet
 
@@ -55,7 +56,7 @@ def _state(job: JobRow) -> str:
 def _latest_occurrence(job: JobRow, through: int) -> int | None:
     """None where the schedule alone cannot tell; the job's runs then do."""
     try:
-        timeline = Timeline(job, stored_schedule(job.schedule), merged("{}", job.policy))
+        timeline = Timeline(job, stored_schedule(job.schedule), load_policy("{}", job.policy))
         return None if timeline.delay else timeline.latest(through)
     except TocsinError:
         return None

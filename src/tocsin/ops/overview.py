@@ -6,10 +6,10 @@ from datetime import timedelta
 from itertools import islice
 from typing import Any
 
+from tocsin._util.times import from_micros
 from tocsin.errors import TocsinError
-from tocsin.ops import approval, queries
-from tocsin.policy import merged
-from tocsin.records import (
+from tocsin.model.policy import load_policy
+from tocsin.model.records import (
     Health,
     Instance,
     Job,
@@ -21,31 +21,31 @@ from tocsin.records import (
     stats_record,
     stored_schedule,
 )
-from tocsin.rows import DAWN, FAILED, PENDING, SKIPPED, JobRow, loads
+from tocsin.model.rows import DAWN, FAILED, PENDING, SKIPPED, JobRow, loads
+from tocsin.ops import approval, queries
 from tocsin.rules.jobs import ENDED
 from tocsin.rules.review import OVERDUE_AFTER
 from tocsin.rules.timeline import Timeline, job_schedule
-from tocsin.schedules import Once, Schedule, clock_change_note
-from tocsin.store import jobs, overview, roster, runs
+from tocsin.schedules import Schedule, clock_change_note, traits
+from tocsin.store import instances, jobs, overview, runs, tasks
 from tocsin.store.session import Session
-from tocsin.times import from_micros
 
 COUNTED_RUNS = 100_000
 COUNTED_OVERDUE = jobs.COUNTED_OVERDUE
 
-Spread = overview.Spread
-Tally = overview.Tally
-Trace = overview.Trace
+Timing = overview.Timing
+TaskTotals = overview.TaskTotals
+RunSummary = overview.RunSummary
 groups = overview.groups
 jobs_by_state = overview.jobs_by_state
 
 
 @dataclass
 class JobView:
-    """A job with what is shown beside it."""
+    """A job with its totals, recent runs and coming times."""
 
     row: JobRow
-    traces: list[Trace] = field(default_factory=list)
+    recent_runs: list[RunSummary] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.job: Job = job_record(self.row)
@@ -64,7 +64,7 @@ class JobView:
 
     @property
     def recurs(self) -> bool:
-        return not isinstance(self.job.schedule, Once)
+        return not (self.job.schedule and traits(self.job.schedule).is_one_shot)
 
     @property
     def ttl(self) -> timedelta | None:
@@ -77,7 +77,7 @@ class JobView:
         # What a request for approval has is its own end, not the job's.
         row = replace(self.row, expires_at=None) if self.row.state == "pending_approval" else self.row
         try:
-            timeline = Timeline(row, stored_schedule(self.row.schedule), merged("{}", self.row.policy))
+            timeline = Timeline(row, stored_schedule(self.row.schedule), load_policy("{}", self.row.policy))
         except (TocsinError, ValueError):
             return []
         if self.row.is_local or timeline.delay is not None:
@@ -113,17 +113,13 @@ class Attention:
     """The first few of each thing that a person should look at, and how the recent runs ended."""
 
     failing: list[JobView]
-    mishaps: list[Run]  # failed or missed runs that no failing job stands for, and that no later run made up for
+    incidents: list[Run]  # failed or missed runs that no failing job stands for, and that no later run made up for
     outcomes: dict[str, int]
 
 
-def now(db: Session) -> int:
-    return db.now()
-
-
-def instances(db: Session) -> list[Instance]:
+def instance_records(db: Session) -> list[Instance]:
     at = db.now()
-    return [instance_record(row, at) for row in roster.everyone(db)]
+    return [instance_record(row, at) for row in instances.listing(db)]
 
 
 def figures(db: Session) -> Figures:
@@ -143,11 +139,11 @@ def figures(db: Session) -> Figures:
 
 def attention(db: Session, since: int, limit: int) -> Attention:
     failing = [*map(JobView, overview.failing(db, limit))]
-    mishaps = [run for state in (FAILED, SKIPPED) for run in _mishaps(db, state, since, limit, failing)]
-    return Attention(failing, mishaps, overview.outcomes(db, since, COUNTED_RUNS))
+    incidents = [run for state in (FAILED, SKIPPED) for run in _incidents(db, state, since, limit, failing)]
+    return Attention(failing, incidents, overview.outcomes(db, since, COUNTED_RUNS))
 
 
-def _mishaps(db: Session, state: str, since: int, limit: int, failing: Sequence[JobView]) -> list[Run]:
+def _incidents(db: Session, state: str, since: int, limit: int, failing: Sequence[JobView]) -> list[Run]:
     listed = {view.job.name for view in failing}
     found = [
         run
@@ -155,17 +151,17 @@ def _mishaps(db: Session, state: str, since: int, limit: int, failing: Sequence[
         if (run.finished_at or 0) > since and run.job not in listed and (state == FAILED or run.reason == "missed")
     ]
     names = [*dict.fromkeys(run.job for run in found if run.job)][: 2 * limit]
-    newest = {trace.job: trace.id for trace in overview.traces(db, names, DAWN, db.now(), 1)}
+    newest = {run.job: run.id for run in overview.recent_runs(db, names, DAWN, db.now(), 1)}
     return [run_record(run) for run in found if run.job is None or newest.get(run.job) == run.id][:limit]
 
 
-def schemas_of(db: Session, tasks: Collection[str]) -> dict[str, dict[str, Any]]:
-    return {row.name: loads(row.args_schema, {}) for row in roster.published(db, tasks)}
+def schemas_of(db: Session, names: Collection[str]) -> dict[str, dict[str, Any]]:
+    return {row.name: loads(row.args_schema, {}) for row in tasks.published(db, names)}
 
 
-def tallies(db: Session, since: int) -> tuple[list[str], list[Tally]]:
+def task_totals(db: Session, since: int) -> tuple[list[str], list[TaskTotals]]:
     """The names of the published tasks, and the totals of the runs that finished after `since`."""
-    return [task.name for task in roster.published(db)], overview.tallies(db, since)
+    return [task.name for task in tasks.published(db)], overview.task_totals(db, since)
 
 
 def job_view(db: Session, name: str) -> JobView:
@@ -181,10 +177,10 @@ def count_troubles(db: Session) -> dict[str, int]:
     return {"failing": overview.count_failing(db), "overdue": len(overdue)}
 
 
-def add_traces(db: Session, views: Sequence[JobView], each: int, since: int = DAWN) -> None:
+def add_recent_runs(db: Session, views: Sequence[JobView], each: int, since: int = DAWN) -> None:
     """Give each view its newest `each` finished runs, and those under way."""
-    by_name: dict[str, list[Trace]] = {view.job.name: [] for view in views}
-    for trace in overview.traces(db, [*by_name], since, db.now(), each):
-        by_name[trace.job].append(trace._replace(state="pending") if trace.state in PENDING else trace)
+    by_name: dict[str, list[RunSummary]] = {view.job.name: [] for view in views}
+    for run in overview.recent_runs(db, [*by_name], since, db.now(), each):
+        by_name[run.job].append(run._replace(state="pending") if run.state in PENDING else run)
     for view in views:
-        view.traces = by_name[view.job.name]
+        view.recent_runs = by_name[view.job.name]

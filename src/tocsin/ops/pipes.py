@@ -3,24 +3,23 @@
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
-from tocsin.arguments import FIRST
-from tocsin.definitions import TAKES_WHOLE, Pipe
-from tocsin.errors import shown
-from tocsin.ops.work import Work
-from tocsin.rows import FAILED, GATHERING, SUCCEEDED, RunRow, dumps, loads, new_run, niceness_of
-from tocsin.sizes import encode
+from tocsin._util.sizes import encode
+from tocsin.errors import short_repr
+from tocsin.model.definitions import FIRST, TAKES_WHOLE, Pipe
+from tocsin.model.rows import FAILED, GATHERING, SUCCEEDED, RunRow, dumps, loads, new_run, niceness_of
+from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.store import groups, queue
 
 # A successor belongs to the same occurrence and, if its source is a guarded job's, to the same principal.
 _INHERITED = ("tz", "previous", "principal", "context", "caller")
 
 
-def first_argument(work: Work, task: str, value: str | None) -> str:
+def first_argument(work: UnitOfWork, task: str, value: str | None) -> str:
     """Arguments that give JSON `value` to a task's first parameter."""
     return _giving_first(work, task)(value or "null")
 
 
-def _giving_first(work: Work, task: str) -> Callable[[str], str]:
+def _giving_first(work: UnitOfWork, task: str) -> Callable[[str], str]:
     published = work.task(task)
     name, takes_whole = _first_parameter(published.args_schema if published else "{}")
     return lambda value: value if takes_whole and value.startswith("{") else f"{{{name}:{value}}}"
@@ -33,7 +32,7 @@ def _first_parameter(args_schema: str) -> tuple[str, bool]:
     return encode(next(iter(names), FIRST)), bool(schema.get(TAKES_WHOLE))
 
 
-def start_successors(work: Work, source: RunRow, pipes: Sequence[Pipe]) -> None:
+def start_successors(work: UnitOfWork, source: RunRow, pipes: Sequence[Pipe]) -> None:
     if pipes and (excess := groups.excess(work.db, source.result or "")):
         source.result = None
         source.end(FAILED, f"the result takes {excess}", work.now)
@@ -45,7 +44,7 @@ def start_successors(work: Work, source: RunRow, pipes: Sequence[Pipe]) -> None:
             _fan_out(work, source, pipe)
 
 
-def _fan_out(work: Work, source: RunRow, pipe: Pipe) -> None:
+def _fan_out(work: UnitOfWork, source: RunRow, pipe: Pipe) -> None:
     elements = loads(source.result)
     if problem := _misfit(source, pipe, elements):
         # The source did its work and keeps its result; the step that cannot follow is what fails.
@@ -72,13 +71,13 @@ def _fan_out(work: Work, source: RunRow, pipe: Pipe) -> None:
 def _misfit(source: RunRow, pipe: Pipe, elements: object) -> str | None:
     origin = f"{source.task!r} (run {source.id})"
     if not isinstance(elements, list):
-        return f"{pipe.kind} needs a list, but {origin} returned {shown(elements)}"
+        return f"{pipe.kind} needs a list, but {origin} returned {short_repr(elements)}"
     if pipe.kind == "spread" and len(elements) != len(pipe.tasks):
         return f"spread has {len(pipe.tasks)} tasks, but {origin} returned {len(elements)} elements"
     return None
 
 
-def _successor(work: Work, source: RunRow, task: str, args: str | None) -> RunRow:
+def _successor(work: UnitOfWork, source: RunRow, task: str, args: str | None) -> RunRow:
     run = new_run(task, "piped", args, work.policy(task, None).priority, work.now, work.now)
     run.scheduled_for, run.parent = source.scheduled_for, source.id
     inherited = {key: value for key, value in source.notes.items() if key in _INHERITED}
@@ -86,7 +85,7 @@ def _successor(work: Work, source: RunRow, task: str, args: str | None) -> RunRo
     return run
 
 
-def gather(work: Work, ended: Sequence[RunRow]) -> None:
+def gather(work: UnitOfWork, ended: Sequence[RunRow]) -> None:
     """Start or fail the gathering runs of members that have just been written to the history."""
     deciding: dict[tuple[int, int], RunRow] = {}
     for run in ended:
@@ -107,7 +106,7 @@ def gather(work: Work, ended: Sequence[RunRow]) -> None:
             gathering.end(FAILED, _blame(member.id, member.task, member.state), work.now)
 
 
-def collect(work: Work, gathering: RunRow) -> None:
+def collect(work: UnitOfWork, gathering: RunRow) -> None:
     """Decide a gathering run whose members have all finished."""
     group = (work.db, gathering.parent or 0, gathering.id)
     if unsuccessful := groups.first_unsuccessful(*group):

@@ -1,27 +1,27 @@
 """Deleting what is past its retention, in batches small enough to hold nobody up.
 
-A job that someone has locked is left for the next pass: the thread that prunes also recovers runs, and must not wait.
+A job that someone has locked is left for the next pass, since a caller's transaction may hold it for long.
 """
 
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from tocsin._util.times import micros
 from tocsin.errors import TocsinError
-from tocsin.ops.core import Core
-from tocsin.policy import merged
-from tocsin.rows import DAWN
-from tocsin.store import buckets, groups, jobs, pruning, roster
+from tocsin.model.policy import load_policy
+from tocsin.model.rows import DAWN
+from tocsin.ops.transactions import TransactionRunner
+from tocsin.store import buckets, groups, jobs, pruning, tasks
 from tocsin.store.pruning import Old
 from tocsin.store.runs import OCCURRENCE_KINDS, Place
 from tocsin.store.session import Session
-from tocsin.validation import micros
 
 BATCH = 2000
 
 
-def prune(core: Core, retention: int) -> Iterator[None]:
+def prune(transactions: TransactionRunner, retention: int) -> Iterator[None]:
     """One pass over the store, which yields after each batch. `retention` is for what has no policy of its own."""
-    store = core.store
+    store = transactions.store
     now, task = store.read(lambda db: db.now()), ""
     cutoff = now - retention
     # Jobs first, since each keeps its last run.
@@ -31,8 +31,8 @@ def prune(core: Core, retention: int) -> Iterator[None]:
         yield
     while (found := store.read(partial(_next_task, after=task, default=retention))) is not None:
         task, own_cutoff = found[0], now - found[1]
-        yield from _prune_runs(core, partial(pruning.old_runs, task=task, cutoff=own_cutoff), own_cutoff)
-    yield from _prune_runs(core, partial(pruning.expired_runs, now=now), cutoff)
+        yield from _prune_runs(transactions, partial(pruning.old_runs, task=task, cutoff=own_cutoff), own_cutoff)
+    yield from _prune_runs(transactions, partial(pruning.expired_runs, now=now), cutoff)
     while ids := store.read(lambda db: pruning.old_audit(db, cutoff, BATCH)):
         store.write(partial(pruning.delete_audit, ids=ids))
         yield
@@ -46,24 +46,24 @@ def _next_task(db: Session, after: str, default: int) -> tuple[str, int] | None:
     if task is None:
         return None
     try:
-        own = [merged(row.policy).retention for row in roster.published(db, [task])]
+        own = [load_policy(row.policy).retention for row in tasks.published(db, [task])]
     except TocsinError:
         own = []
     return task, micros(own[0]) if own and own[0] is not None else default
 
 
-def _prune_runs(core: Core, find: Callable[..., list[Old]], cutoff: int) -> Iterator[None]:
+def _prune_runs(transactions: TransactionRunner, find: Callable[..., list[Old]], cutoff: int) -> Iterator[None]:
     after: Place = (DAWN, 0)
-    while old := core.store.read(partial(find, after=after, limit=BATCH)):
+    while old := transactions.store.read(partial(find, after=after, limit=BATCH)):
         after = (old[-1].place, old[-1].id)
-        old, sources = core.store.read(partial(_prunable, old=old, cutoff=cutoff))
+        old, sources = transactions.store.read(partial(_prunable, old=old, cutoff=cutoff))
         for source in sources:
-            while deleted := core.store.write(partial(_delete_members, source=source)):
+            while deleted := transactions.store.write(partial(_delete_members, source=source)):
                 yield
             if deleted is None:
                 old = [run for run in old if run.id != source]
         if old:
-            core.store.write(partial(_delete_runs, old=old))
+            transactions.store.write(partial(_delete_runs, old=old))
         yield
 
 

@@ -3,15 +3,15 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from tocsin.errors import NotFound, shown
+from tocsin._util.sizes import is_name
+from tocsin._util.times import from_micros
+from tocsin.errors import NotFound, short_repr
+from tocsin.model.records import Health, instance_record
+from tocsin.model.rows import FAILED, SECOND, JobRow, RunRow, TaskRow, loads
 from tocsin.ops.alerts import UNDELIVERED
-from tocsin.records import Health, instance_record
-from tocsin.rows import FAILED, SECOND, JobRow, RunRow, TaskRow, loads
 from tocsin.rules.review import OVERDUE_AFTER
-from tocsin.sizes import is_name
-from tocsin.store import audit, buckets, jobs, marks, queue, roster, runs
+from tocsin.store import audit, buckets, instances, jobs, named_locks, queue, runs, tasks
 from tocsin.store.session import Session
-from tocsin.times import from_micros
 
 LISTED_PROBLEMS = 100
 
@@ -19,7 +19,7 @@ LISTED_PROBLEMS = 100
 def job(db: Session, name: str) -> JobRow:
     found = jobs.get(db, name) if is_name(name) else None
     if found is None:
-        raise NotFound(f"there is no job named {shown(name)}")
+        raise NotFound(f"there is no job named {short_repr(name)}")
     return found
 
 
@@ -47,7 +47,7 @@ def run_listing(db: Session, *, before_run: int | None, before_time: int | None,
 
 
 def published_tasks(db: Session) -> list[TaskRow]:
-    return [task for task in roster.published(db) if task.args_schema != "{}"]
+    return [task for task in tasks.published(db) if task.args_schema != "{}"]
 
 
 def job_listing(db: Session, state: str | None = None, **filters: Any) -> list[JobRow]:
@@ -81,9 +81,9 @@ def many_runs(db: Session, ids: Sequence[int]) -> list[RunRow]:
 
 def health(db: Session) -> Health:
     now = db.now()
-    instances = [instance_record(row, now) for row in roster.everyone(db)]
+    records = [instance_record(row, now) for row in instances.listing(db)]
     overdue = jobs.overdue(db, now - OVERDUE_AFTER, LISTED_PROBLEMS)
-    problems = [] if any(instance.live for instance in instances) else ["no instance is live"]
+    problems = [] if any(instance.live for instance in records) else ["no instance is live"]
     problems += [f"job {name!r} is overdue" for name in overdue]
     for row in jobs.troubled(db, now + 5 * SECOND, LISTED_PROBLEMS):
         if row.state == "disabled":
@@ -93,7 +93,7 @@ def health(db: Session) -> Health:
                 f"job {row.name!r} has already run its occurrence of {from_micros(row.floor):%Y-%m-%d %H:%M:%S} UTC, "
                 "which is ahead of the store's clock: the clock was set back, and nothing is due until it catches up"
             )
-    for run_id, text in map(loads, marks.values(db, UNDELIVERED)):
+    for run_id, text in map(loads, named_locks.values(db, UNDELIVERED)):
         if (failed := runs.get(db, run_id)) and failed.state == FAILED:  # pruning it ends the complaint
             problems.append(text)
-    return Health(not problems, problems, instances, overdue)
+    return Health(not problems, problems, records, overdue)

@@ -3,16 +3,16 @@
 from collections.abc import Iterable
 
 from tocsin.errors import Conflict
+from tocsin.model.rows import FAILED, FINISHED, GATHERING, SUCCEEDED, RunRow
 from tocsin.ops import pipes, queries
 from tocsin.ops.commit import write_runs
-from tocsin.ops.work import Work
-from tocsin.rows import FAILED, FINISHED, GATHERING, SUCCEEDED, RunRow
+from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.rules.outcomes import revive
-from tocsin.rules.turns import wait_for_turn
+from tocsin.rules.overlap import block_until_review
 from tocsin.store import groups, queue, runs
 
 
-def retry(work: Work, run_id: int, actor: str | None) -> RunRow:
+def retry(work: UnitOfWork, run_id: int, actor: str | None) -> RunRow:
     found = queries.run(work.db, run_id)
     skips = _skipped_because_of(work, found)
     work.lock_jobs(run.job for run in (found, *skips) if run.job)
@@ -37,12 +37,12 @@ def retry(work: Work, run_id: int, actor: str | None) -> RunRow:
     return run
 
 
-def _skipped_because_of(work: Work, run: RunRow) -> list[RunRow]:
+def _skipped_because_of(work: UnitOfWork, run: RunRow) -> list[RunRow]:
     skips = runs.skipped_for(work.db, run.id) if run.job else []
     return [*skips, *(further for skip in skips for further in _skipped_because_of(work, skip))]
 
 
-def _still_owed(work: Work, skips: Iterable[RunRow]) -> Iterable[RunRow]:
+def _still_owed(work: UnitOfWork, skips: Iterable[RunRow]) -> Iterable[RunRow]:
     """One for each occurrence that has no other run: a backfill may have met the same need, or made up for the skip."""
     owed: dict[tuple[str, int], RunRow] = {}
     for skip in skips:
@@ -52,7 +52,7 @@ def _still_owed(work: Work, skips: Iterable[RunRow]) -> Iterable[RunRow]:
     return owed.values()
 
 
-def _check(work: Work, run: RunRow) -> None:
+def _check(work: UnitOfWork, run: RunRow) -> None:
     if run.state not in FINISHED or run.state == SUCCEEDED:
         state = "has succeeded" if run.state == SUCCEEDED else "has not finished"
         raise Conflict(f"run {run.id} {state}: only a failed, cancelled or skipped run can be retried")
@@ -70,12 +70,12 @@ def _is_gathering(run: RunRow) -> bool:
     return run.args is None and bool(run.notes.get("gathers"))
 
 
-def _revive(work: Work, run: RunRow, actor: str | None) -> None:
+def _revive(work: UnitOfWork, run: RunRow, actor: str | None) -> None:
     revive(run, work.now)
-    wait_for_turn(run)
+    block_until_review(run)
     if _is_gathering(run):
         run.state = GATHERING
     if run.job is not None and work.policy(run.task, run.policy).limited:
         run.bucket = ""
     work.track([run], finished=True)
-    work.record(actor, "retry", run)
+    work.add_audit(actor, "retry", run)

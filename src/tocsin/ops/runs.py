@@ -3,17 +3,17 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tocsin._util.schemas import mismatch
 from tocsin.errors import BadArguments, BadInput, Conflict
+from tocsin.model.rows import AWAITING, CANCELLED, FAILED, RUNNING, RunRow, loads, new_run
 from tocsin.ops import queries
-from tocsin.ops.work import Work
-from tocsin.rows import AWAITING, CANCELLED, FAILED, RUNNING, RunRow, loads, new_run
+from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.rules.jobs import check_can_run, run_of
-from tocsin.rules.turns import wait_for_turn
-from tocsin.schemas import mismatch
+from tocsin.rules.overlap import block_until_review
 from tocsin.store import queue
 
 
-def check_published(work: Work, task: str, args: Sequence[str]) -> None:
+def check_published(work: UnitOfWork, task: str, args: Sequence[str]) -> None:
     """Hold arguments against the schema that another program published for its task, if one has."""
     if published := work.task(task):
         schema, secret = loads(published.args_schema, {}), work.policy(task, None).keep_args == "never"
@@ -23,7 +23,7 @@ def check_published(work: Work, task: str, args: Sequence[str]) -> None:
 
 
 def enqueue(
-    work: Work,
+    work: UnitOfWork,
     task: str,
     args: Sequence[str],
     *,
@@ -45,14 +45,14 @@ def enqueue(
     return added
 
 
-def run_now(work: Work, name: str, actor: str | None) -> RunRow:
+def run_now(work: UnitOfWork, name: str, actor: str | None) -> RunRow:
     job = work.job(name)
     check_can_run(job, "run")
-    work.record(actor, "run_now", job)
+    work.add_audit(actor, "run_now", job)
     return work.add_run(run_of(job, work.policy(job.task, job.policy), "manual", work.now, work.now))
 
 
-def cancel(work: Work, run_id: int, actor: str | None) -> RunRow:
+def cancel(work: UnitOfWork, run_id: int, actor: str | None) -> RunRow:
     """A running run is asked to stop, and keeps its claim until it has."""
     work.lock_runs([queries.run(work.db, run_id)])
     run = work.runs.get(run_id)
@@ -65,11 +65,11 @@ def cancel(work: Work, run_id: int, actor: str | None) -> RunRow:
         run.cancelling = 1
     else:
         run.end(CANCELLED, None, work.now)
-    work.record(actor, "cancel", run)
+    work.add_audit(actor, "cancel", run)
     return run
 
 
-def provide(work: Work, run_id: int, values: Mapping[str, Any], actor: str | None) -> RunRow:
+def provide(work: UnitOfWork, run_id: int, values: Mapping[str, Any], actor: str | None) -> RunRow:
     work.lock_runs([queries.run(work.db, run_id)])
     run = work.runs.get(run_id)
     if run is None or run.state != AWAITING:
@@ -81,12 +81,12 @@ def provide(work: Work, run_id: int, values: Mapping[str, Any], actor: str | Non
         raise BadInput(f"bad input for run {run_id}: {problem}")
     run.note(input=dict(values), fields=None)
     run.wait_until(work.now, work.now)
-    wait_for_turn(run)
-    work.record(actor, "provide", run, ", ".join(values))
+    block_until_review(run)
+    work.add_audit(actor, "provide", run, ", ".join(values))
     return run
 
 
-def time_out_waits(work: Work, limit: int) -> int:
+def time_out_waits(work: UnitOfWork, limit: int) -> int:
     late = queue.timed_out(work.db, work.due_by, limit)
     busy = work.lock_free_jobs(late)
     work.lock_runs(late := [run for run in late if run.job not in busy])

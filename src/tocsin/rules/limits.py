@@ -3,10 +3,10 @@
 from functools import lru_cache
 from hashlib import blake2b
 
-from tocsin.arguments import FIRST
-from tocsin.policy import Policy, has_own_limits
-from tocsin.rows import BucketRow, RunRow, dumps, loads
-from tocsin.validation import micros
+from tocsin._util.times import micros
+from tocsin.model.definitions import FIRST
+from tocsin.model.policy import Policy, has_own_limits
+from tocsin.model.rows import BucketRow, RunRow, dumps, loads
 
 # Starts this close together are remembered as one, at the later time, so that a high rate keeps a short record.
 SLICES_PER_WINDOW = 1000
@@ -31,7 +31,7 @@ def _parameter(schema: str, name: str) -> tuple[bool, object]:
     return name == next(iter(parameters), None), parameters.get(name, {}).get("default")
 
 
-class Gate:
+class LimitCounter:
     """One bucket during one claim."""
 
     def __init__(self, row: BucketRow, running: int, now: int) -> None:

@@ -5,11 +5,11 @@ from datetime import timedelta
 from hashlib import blake2b
 from typing import Any, Literal
 
-from tocsin.definitions import Pipe
-from tocsin.policy import Policy, Retry
-from tocsin.rows import AWAITING, CANCELLED, FAILED, READY, SKIPPED, SUCCEEDED, RunRow
-from tocsin.sizes import one_line
-from tocsin.validation import micros
+from tocsin._util.sizes import one_line
+from tocsin._util.times import micros
+from tocsin.model.definitions import Pipe
+from tocsin.model.policy import Policy, Retry
+from tocsin.model.rows import AWAITING, CANCELLED, FAILED, READY, SKIPPED, SUCCEEDED, RunRow
 
 MAX_DEATHS = 3
 MAX_KEPT_ERRORS = 100

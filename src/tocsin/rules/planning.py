@@ -2,65 +2,65 @@
 
 from itertools import islice, takewhile
 
-from tocsin.rows import DAWN, FAILED, FINISHED, SKIPPED, WITHDRAWN, RunRow
-from tocsin.rules.board import Board, is_marked, is_timely
+from tocsin._util.times import micros
+from tocsin.model.rows import DAWN, FAILED, FINISHED, SKIPPED, WITHDRAWN, RunRow
 from tocsin.rules.jobs import run_of
+from tocsin.rules.snapshot import JobSnapshot, is_marked, is_on_schedule
 from tocsin.rules.timeline import Timeline
-from tocsin.validation import micros
 
 MAX_PLANNED = 1000
 # With misfire="all", missed occurrences become runs this many at a time, so a long downtime costs no memory.
 CATCH_UP_WINDOW = 50
 
 
-def note_progress(board: Board) -> None:
+def advance_cursor(snapshot: JobSnapshot) -> None:
     """Make sure that no occurrence whose run has started, or ended early, is ever planned again."""
-    job = board.job
-    for run in board.runs:
+    job = snapshot.job
+    for run in snapshot.runs:
         if run.kind != "scheduled" or (job.cursor_at is not None and run.scheduled_for <= job.cursor_at):
             continue
-        if run.started_at is not None and is_timely(run):
+        if run.started_at is not None and is_on_schedule(run):
             job.cursor_at = run.scheduled_for
         elif run.state in FINISHED:
             job.note(taken=sorted({*(job.notes.get("taken") or ()), run.scheduled_for}))
 
 
-def come_due(board: Board, timeline: Timeline) -> None:
+def plan_due(snapshot: JobSnapshot, timeline: Timeline) -> None:
     """Move the cursor up to now, giving each occurrence that it passes a run or a record."""
-    job, first = board.job, timeline.after(board.job.floor)
-    if first is None or first > board.now:
+    job, first = snapshot.job, timeline.after(snapshot.job.floor)
+    if first is None or first > snapshot.now:
         return
-    latest = timeline.latest(board.now) or first
-    if board.policy.misfire != "all":
-        write_off(board, timeline, latest - 1, _why_passed_over(board, latest))
-    elif board.max_lateness is not None:
-        jitter = micros(board.policy.jitter[1]) if board.policy.jitter else 0
-        write_off(board, timeline, board.now - board.max_lateness - jitter - 1, "missed")
-    room = CATCH_UP_WINDOW - sum(run.scheduled_for <= job.floor for run in board.unstarted())
+    latest = timeline.latest(snapshot.now) or first
+    if snapshot.policy.misfire != "all":
+        record_missed(snapshot, timeline, latest - 1, _skip_reason(snapshot, latest))
+    elif snapshot.max_lateness is not None:
+        jitter = micros(snapshot.policy.jitter[1]) if snapshot.policy.jitter else 0
+        record_missed(snapshot, timeline, snapshot.now - snapshot.max_lateness - jitter - 1, "missed")
+    room = CATCH_UP_WINDOW - sum(run.scheduled_for <= job.floor for run in snapshot.unstarted())
     due = list(islice(takewhile(lambda at: at <= latest, timeline.following(job.floor)), max(room, 0)))
-    _store(board, timeline, due)
+    _store(snapshot, timeline, due)
     if due:
         job.cursor_at = due[-1]
 
 
-def keep_due(board: Board) -> None:
+def keep_due(snapshot: JobSnapshot) -> None:
     """For a schedule that is about to go and cannot be evaluated here: the runs that are due by now stay."""
-    note_progress(board)
-    for run in board.planned():
-        if run.scheduled_for <= board.now:
-            board.job.cursor_at = run.scheduled_for
+    advance_cursor(snapshot)
+    for run in snapshot.planned():
+        if run.scheduled_for <= snapshot.now:
+            snapshot.job.cursor_at = run.scheduled_for
 
 
-def write_off(board: Board, timeline: Timeline, through: int, reason: str) -> None:
+def record_missed(snapshot: JobSnapshot, timeline: Timeline, through: int, reason: str) -> None:
     """Let one skipped record stand for every occurrence from the cursor to `through`, without listing them."""
-    job = board.job
-    if spared := [run.scheduled_for for run in board.planned() if is_marked(run, "spared")]:
+    job = snapshot.job
+    if spared := [run.scheduled_for for run in snapshot.planned() if is_marked(run, "spared")]:
         job.cursor_at = max(job.floor, *spared)
     last = timeline.latest(through)
     if last is None or last <= job.floor:
         return
     taken = {at for at in job.notes.get("taken") or () if job.floor < at <= last}
-    lost = [run for run in board.planned() if run.scheduled_for <= last]
+    lost = [run for run in snapshot.planned() if run.scheduled_for <= last]
     for run in lost:
         run.state = WITHDRAWN
     first = next((at for at in timeline.following(job.floor) if at not in taken), None)
@@ -68,19 +68,19 @@ def write_off(board: Board, timeline: Timeline, through: int, reason: str) -> No
         if lost and lost[0].scheduled_for == first:
             record = lost[0]
         else:
-            board.runs.append(record := run_of(job, board.policy, "scheduled", first, timeline.due(first)))
-        skip(record, reason, board.now, max(1, timeline.count(job.floor, last) - len(taken)))
+            snapshot.runs.append(record := run_of(job, snapshot.policy, "scheduled", first, timeline.due(first)))
+        skip(record, reason, snapshot.now, max(1, timeline.count(job.floor, last) - len(taken)))
         record.note(until=last)
     job.cursor_at = last
 
 
-def drop_late(board: Board) -> None:
+def drop_late(snapshot: JobSnapshot) -> None:
     """Apply the lateness and overlap rules to the runs that have come due and not started."""
-    job, policy, now = board.job, board.policy, board.now
+    job, policy, now = snapshot.job, snapshot.policy, snapshot.now
     newest = DAWN if policy.misfire == "all" or job.cursor_at is None else job.cursor_at  # it replaces older ones
-    unstarted = board.unstarted()
-    for run in board.runs:
-        if run.scheduled_for < newest and board.is_doomed_retry(run):
+    unstarted = snapshot.unstarted()
+    for run in snapshot.runs:
+        if run.scheduled_for < newest and snapshot.is_replaceable_retry(run):
             # An occurrence that was started or skipped while this run was still going takes nothing from it.
             expired = run.expires_at is not None and run.expires_at <= now
             if expired or any(other.scheduled_for == newest for other in unstarted):
@@ -88,26 +88,26 @@ def drop_late(board: Board) -> None:
     for run in unstarted:
         if run.due_at > now:
             continue
-        if policy.overlap == "skip" and any(other.kind == "scheduled" for other in _rivals(board, run.due_at)):
+        if policy.overlap == "skip" and any(other.kind == "scheduled" for other in _overlapping(snapshot, run.due_at)):
             skip(run, "overlap", now)
         elif run.scheduled_for < newest and not is_marked(run, "spared"):
-            skip(run, _why_passed_over(board, newest), now)
-        elif board.max_lateness is not None and now > run.due_at + board.max_lateness:
+            skip(run, _skip_reason(snapshot, newest), now)
+        elif snapshot.max_lateness is not None and now > run.due_at + snapshot.max_lateness:
             skip(run, "missed", now)
     # The newest takes the place in the queue of those it replaced, so that a backlog never starves the job.
-    replaced = [run.queue_at for run in board.runs if run.state == SKIPPED and run.missed]
+    replaced = [run.queue_at for run in snapshot.runs if run.state == SKIPPED and run.missed]
     for run in unstarted if replaced else ():
         if run.scheduled_for == newest and run.due_at <= now:
             run.queue_at = min(run.queue_at, *replaced)
 
 
-def plan_ahead(board: Board, timeline: Timeline) -> None:
+def plan_ahead(snapshot: JobSnapshot, timeline: Timeline) -> None:
     """Store the next occurrence, and with `lookahead` all up to then."""
-    job, lookahead = board.job, board.policy.lookahead
+    job, lookahead = snapshot.job, snapshot.policy.lookahead
     floor, taken = job.floor, set(job.notes.get("taken") or ())
     if taken:
         job.note(taken=sorted(at for at in taken if at > floor) or None)
-    horizon = board.now + micros(lookahead) if lookahead else None
+    horizon = snapshot.now + micros(lookahead) if lookahead else None
     wanted: list[int] = []
     for occurrence in timeline.following(floor):
         if wanted and (horizon is None or occurrence > horizon or len(wanted) == MAX_PLANNED):
@@ -116,22 +116,22 @@ def plan_ahead(board: Board, timeline: Timeline) -> None:
             wanted.append(occurrence)
             if horizon is None:
                 break
-    withdraw(board, keep=wanted)
-    _store(board, timeline, wanted)
+    withdraw(snapshot, keep=wanted)
+    _store(snapshot, timeline, wanted)
 
 
-def withdraw(board: Board, keep: list[int] | None = None) -> None:
+def withdraw(snapshot: JobSnapshot, keep: list[int] | None = None) -> None:
     kept = set(keep or ())
-    for run in board.planned():
+    for run in snapshot.planned():
         if run.scheduled_for not in kept:
             run.state = WITHDRAWN
 
 
-def note_previous(board: Board, timeline: Timeline) -> None:
+def note_previous(snapshot: JobSnapshot, timeline: Timeline) -> None:
     """Tell a new run that is no occurrence which one came before it."""
-    for run in board.runs:
+    for run in snapshot.runs:
         if run.id == 0 and run.kind in ("manual", "startup"):
-            run.note(previous=_previous(board, timeline, run.scheduled_for))
+            run.note(previous=_previous(snapshot, timeline, run.scheduled_for))
 
 
 def skip(run: RunRow, reason: str, now: int, occurrences: int = 1) -> None:
@@ -139,27 +139,29 @@ def skip(run: RunRow, reason: str, now: int, occurrences: int = 1) -> None:
     run.missed = occurrences
 
 
-def _store(board: Board, timeline: Timeline, occurrences: list[int]) -> None:
-    job = board.job
-    known = {run.scheduled_for for run in board.planned()}.union(job.notes.get("taken") or ())
+def _store(snapshot: JobSnapshot, timeline: Timeline, occurrences: list[int]) -> None:
+    job = snapshot.job
+    known = {run.scheduled_for for run in snapshot.planned()}.union(job.notes.get("taken") or ())
     for occurrence in occurrences:
         if occurrence not in known:
-            previous = _previous(board, timeline, occurrence)
-            board.runs.append(run_of(job, board.policy, "scheduled", occurrence, timeline.due(occurrence), previous))
+            previous = _previous(snapshot, timeline, occurrence)
+            snapshot.runs.append(
+                run_of(job, snapshot.policy, "scheduled", occurrence, timeline.due(occurrence), previous)
+            )
 
 
-def _previous(board: Board, timeline: Timeline, instant: int) -> int | None:
-    return board.job.cursor_at if timeline.delay else timeline.before(instant)
+def _previous(snapshot: JobSnapshot, timeline: Timeline, instant: int) -> int | None:
+    return snapshot.job.cursor_at if timeline.delay else timeline.before(instant)
 
 
-def _rivals(board: Board, at: int) -> list[RunRow]:
-    """The runs that held the job's turn at `at`. A retry that has been given up for a newer occurrence did not."""
+def _overlapping(snapshot: JobSnapshot, at: int) -> list[RunRow]:
+    """The runs that were under way at `at`, but for a retry that was given up for a newer occurrence."""
     return [
         run
-        for run in board.under_way(at)
-        if not board.is_doomed_retry(run) and not (run.state == FAILED and is_marked(run, "retrying"))
+        for run in snapshot.under_way(at)
+        if not snapshot.is_replaceable_retry(run) and not (run.state == FAILED and is_marked(run, "retrying"))
     ]
 
 
-def _why_passed_over(board: Board, newer: int) -> str:
-    return "overlap" if board.policy.overlap != "allow" and _rivals(board, newer) else "missed"
+def _skip_reason(snapshot: JobSnapshot, newer: int) -> str:
+    return "overlap" if snapshot.policy.overlap != "allow" and _overlapping(snapshot, newer) else "missed"

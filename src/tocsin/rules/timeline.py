@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from functools import lru_cache
 from hashlib import blake2b
 
-from tocsin.policy import Policy
-from tocsin.rows import DAWN, JobRow
-from tocsin.schedules import AtStart, Every, Once, Schedule, bind, count_between
-from tocsin.times import from_micros, to_micros
-from tocsin.validation import micros
+from tocsin._util.times import from_micros, micros, to_micros
+from tocsin.model.policy import Policy
+from tocsin.model.rows import DAWN, JobRow
+from tocsin.schedules import Once, Schedule, bind, count_between, traits
 
 
 @lru_cache(maxsize=4096)
@@ -27,7 +26,7 @@ _remembered_step = lru_cache(maxsize=4096)(_step)
 
 def job_schedule(job: JobRow, schedule: Schedule) -> Schedule:
     """`schedule` in the job's zone and, for an interval, on the job's own grid."""
-    return _bound(schedule, job.tz, job.origin if isinstance(schedule, Every) else None)
+    return _bound(schedule, job.tz, job.origin if traits(schedule).counts_from_origin else None)
 
 
 def in_utc(instant: int) -> str:
@@ -52,10 +51,9 @@ class Timeline:
         self._opens = to_micros(policy.starts_at) - 1 if policy.starts_at else DAWN
         self._closes = end_of(job, policy)
         self._schedule: Schedule | None = job_schedule(job, schedule)
-        self.is_one_shot = isinstance(schedule, Once)
-        self.is_at_start = isinstance(schedule, AtStart)
+        self.traits = traits(schedule)
         # A fixed delay has one occurrence at a time, which `restart` sets.
-        self.delay = micros(schedule.period) if isinstance(schedule, Every) and schedule.after_finish else None
+        self.delay = micros(self.traits.fixed_delay) if self.traits.fixed_delay else None
 
     def restart(self, finished_at: int | None) -> None:
         """Count the fixed delay from `finished_at`; with none, a run is still under way and nothing is due."""

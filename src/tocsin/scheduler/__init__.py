@@ -1,15 +1,15 @@
-"""The public `Scheduler`. It only composes the layers below, one file for each group of calls."""
+"""The public `Scheduler`: one file for each group of calls. It keeps no state but its `Runtime`."""
 
 from tocsin.scheduler.declaring import Tasks
 from tocsin.scheduler.guard_calls import GuardCalls
 from tocsin.scheduler.job_calls import JobCalls
-from tocsin.scheduler.lifecycle import Lifecycle
+from tocsin.scheduler.lifecycle_calls import LifecycleCalls
 from tocsin.scheduler.run_calls import RunCalls
 
 __all__ = ["Scheduler", "Tasks"]
 
 
-class Scheduler(JobCalls, RunCalls, GuardCalls, Lifecycle):
+class Scheduler(JobCalls, RunCalls, GuardCalls, LifecycleCalls):
     """A program's tasks and jobs, and its way to the store. Constructing and decorating do no I/O."""
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
-from tocsin.errors import BadInput, NotFound, shown, unknown
-from tocsin.records import Job, Run
-from tocsin.sizes import is_name
-from tocsin.tasks import AnyTask, Task
+from tocsin._util.sizes import is_name
+from tocsin.errors import BadInput, NotFound, short_repr, unknown
+from tocsin.handlers.tasks import AnyTask, Task
+from tocsin.model.records import Job, Run
 
 # What `@app.job` returns is a task, whose job has the same name.
 JobName = str | Job | AnyTask
@@ -26,13 +26,13 @@ def run_number(run: object) -> int:
     digits = run.strip() if isinstance(run, str) else ""
     number = int(digits) if digits.isascii() and digits.isdigit() and len(digits) < 19 else run
     if type(number) is not int or not 0 < number < 2**63:
-        raise NotFound(f"there is no run {shown(run)}")
+        raise NotFound(f"there is no run {short_repr(run)}")
     return number
 
 
 def count(value: object, what: str) -> int:
     if type(value) is not int or not 0 <= value < 2**31:
-        raise BadInput(f"bad {what} {shown(value)}: give a whole number, 0 or more")
+        raise BadInput(f"bad {what} {short_repr(value)}: give a whole number, 0 or more")
     return value
 
 
@@ -46,5 +46,5 @@ def word(value: object, what: str, known: Collection[str]) -> str | None:
 
 def name(value: str | None, what: str) -> str | None:
     if value is not None and not is_name(value):
-        raise BadInput(f"bad {what} {shown(value)}: give text with no control characters or blanks around it")
+        raise BadInput(f"bad {what} {short_repr(value)}: give text with no control characters or blanks around it")
     return value

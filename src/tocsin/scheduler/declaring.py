@@ -4,34 +4,53 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar, overload
 
-from tocsin.definitions import Pipe
-from tocsin.errors import BadInput, BadSchedule, shown
-from tocsin.machine import M, Machine
-from tocsin.policy import LIMIT_OPTIONS, RUN_OPTIONS
+from tocsin._util.sizes import Sizes
+from tocsin.errors import BadInput, BadSchedule, short_repr
+from tocsin.handlers.handler import Handler
+from tocsin.handlers.machine import M, Machine
+from tocsin.handlers.tasks import AnyTask, Task, handler_of, task_name
+from tocsin.model.definitions import Pipe
+from tocsin.model.policy import LIMIT_OPTIONS, RUN_OPTIONS
 from tocsin.scheduler.registry import Declaration, Registry
 from tocsin.schedules import Schedule, as_schedule
-from tocsin.sizes import Sizes
-from tocsin.tasks import AnyTask, Task, task_name
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
 class Declaring(ABC):
-    _registry: Registry
-    _group: str | None = None
+    def __init__(self, registry: Registry, group: str | None = None) -> None:
+        self._registry = registry
+        self._group = group
+        self._followers: list[tuple[Callable[..., None], Callable[..., None]]] = []  # of `_add` and `_add_pipe`
 
     @property
     @abstractmethod
     def _declared_sizes(self) -> Sizes: ...
 
-    def _add(self, task: AnyTask | None = None, job: Declaration | None = None) -> None:
+    def _add(self, task: Handler | None = None, job: Declaration | None = None) -> None:
         if job is not None:
             job.define(task or self._registry.tasks.get(job.task), "UTC", self._declared_sizes)
         self._registry.add(task, job)
+        for add, _ in self._followers:
+            add(task, job)
 
     def _add_pipe(self, source: str, pipe: Pipe) -> None:
         self._registry.add_pipe(source, pipe)
+        for _, add_pipe in self._followers:
+            add_pipe(source, pipe)
+
+    def _include(self, group: "Declaring") -> None:
+        """Take what the group has now, and what it gets later."""
+        registry, followers = group._registry, group._followers  # noqa: SLF001 - of this very class
+        for task in registry.tasks.values():
+            self._add(task)
+        for job in registry.jobs.values():
+            self._add(job=job)
+        for source, pipes in registry.pipes.items():
+            for pipe in pipes:
+                self._add_pipe(source, pipe)
+        followers.append((self._add, self._add_pipe))
 
     @overload
     def task(self, function: Callable[P, R], /, name: str | None = None, **policy: Any) -> Task[P, R]: ...
@@ -40,7 +59,7 @@ class Declaring(ABC):
     def task(self, function: Any = None, /, name: str | None = None, **policy: Any) -> Any:  # type: ignore[misc]
         """Register a task: `@app.task`, `@app.task(name, **policy)` or `app.task(callable, name=…)`."""
         if isinstance(function, str) and name is not None:
-            raise BadInput(f"a task takes one name, not both {shown(function)} and {shown(name)}")
+            raise BadInput(f"a task takes one name, not both {short_repr(function)} and {short_repr(name)}")
         if function is None or isinstance(function, str):
             return lambda decorated: self._register(decorated, name if function is None else function, policy)
         return self._register(function, name, policy)
@@ -57,7 +76,7 @@ class Declaring(ABC):
             task = self._new_task(function, name, {key: policy[key] for key in policy.keys() & RUN_OPTIONS})
             # Limits stay with the task alone, so that its scheduled and its enqueued runs count together.
             options = {key: value for key, value in policy.items() if key not in LIMIT_OPTIONS}
-            self._add(task, self._declaration(task.name, task, rule, args, options))
+            self._add(handler_of(task), self._declaration(task.name, task, rule, args, options))
             return task
 
         return decorate
@@ -75,7 +94,8 @@ class Declaring(ABC):
 
     def machine(self, name: str, model: type[M], **policy: Any) -> Machine[M]:
         """Register a task whose data is a pydantic model and whose steps are its `@machine.state` functions."""
-        self._add(machine := Machine(self._qualified(name, "task name"), model, policy))
+        machine = Machine(self._qualified(name, "task name"), model, policy)
+        self._add(handler_of(machine))
         return machine
 
     def pipe(
@@ -93,7 +113,7 @@ class Declaring(ABC):
         if destination is not None and then is not None:
             raise BadInput("then= gathers a map or a spread; to go on from a destination, pipe it in turn")
         if spread is not None and not (isinstance(spread, list | tuple) and spread):
-            raise BadInput(f"bad spread {shown(spread)}: give a list of tasks")
+            raise BadInput(f"bad spread {short_repr(spread)}: give a list of tasks")
         tasks = tuple(self._receiver(task) for task in spread or [destination if map is None else map])
         last = None if then is None else self._receiver(then)
         self._add_pipe(
@@ -101,14 +121,17 @@ class Declaring(ABC):
         )
 
     def _register(self, function: Callable[P, R], name: str | None, policy: Mapping[str, Any]) -> Task[P, R]:
-        self._add(task := self._new_task(function, name, policy))
+        task = self._new_task(function, name, policy)
+        self._add(handler_of(task))
         return task
 
     def _new_task(self, function: Callable[P, R], name: str | None, policy: Mapping[str, Any]) -> Task[P, R]:
-        function = function._function if isinstance(function, Task) else function
+        function = handler_of(function).function if isinstance(function, Task) else function
         if name is None and getattr(function, "__name__", "<lambda>") == "<lambda>":
-            raise BadInput(f"{shown(function)} has no name of its own: give it a name=")
-        return Task(function, self._qualified(function.__name__ if name is None else name, "task name"), policy)
+            raise BadInput(f"{short_repr(function)} has no name of its own: give it a name=")
+        return Task(
+            Handler(function, self._qualified(function.__name__ if name is None else name, "task name"), policy)
+        )
 
     def _declaration(
         self, name: str, task: AnyTask | str, schedule: Schedule, args: object, options: Mapping[str, Any]
@@ -129,7 +152,7 @@ class Declaring(ABC):
     def _receiver(self, task: object) -> str:
         name = self._task_name(task)
         local = self._registry.tasks.get(name)
-        if local is not None and not local._arguments.names and not local._arguments.takes_any:
+        if local is not None and not local.arguments.names and not local.arguments.takes_any:
             raise BadInput(f"{name!r} takes no argument, so nothing can be piped to it")
         return name
 
@@ -138,30 +161,9 @@ class Tasks(Declaring):
     """Tasks and jobs of a module that knows no scheduler. Their names start with the group's."""
 
     def __init__(self, name: str) -> None:
-        self._group = self.name = self._declared_sizes.name(name, "group")
-        self._registry = Registry()
-        self._apps: list[Declaring] = []
+        self.name = self._declared_sizes.name(name, "group")
+        super().__init__(Registry(), self.name)
 
     @property
     def _declared_sizes(self) -> Sizes:
         return Sizes(max_payload=2**40, max_depth=190, max_name=255)  # the scheduler's own apply on inclusion
-
-    def _include_in(self, app: Declaring) -> None:
-        for task in self._registry.tasks.values():
-            app._add(task)
-        for job in self._registry.jobs.values():
-            app._add(job=job)
-        for source, pipes in self._registry.pipes.items():
-            for pipe in pipes:
-                app._add_pipe(source, pipe)
-        self._apps.append(app)
-
-    def _add(self, task: AnyTask | None = None, job: Declaration | None = None) -> None:
-        super()._add(task, job)
-        for app in self._apps:
-            app._add(task, job)
-
-    def _add_pipe(self, source: str, pipe: Pipe) -> None:
-        super()._add_pipe(source, pipe)
-        for app in self._apps:
-            app._add_pipe(source, pipe)

@@ -7,12 +7,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
+from tocsin._util.log import log
+from tocsin._util.sizes import one_line
 from tocsin.config.sources import Source, Stamp
-from tocsin.engine.role import log
 from tocsin.errors import TocsinError, summary
+from tocsin.model.settings import MAX_LABEL
 from tocsin.scheduler import Scheduler
-from tocsin.settings import MAX_LABEL
-from tocsin.sizes import one_line
+from tocsin.scheduler.base import runtime_of
+from tocsin.scheduler.declarations import Declarations
+from tocsin.scheduler.runtime import Runtime
 
 POLL_SECONDS = 0.5
 
@@ -26,35 +29,37 @@ def app_for_files(paths: Sequence[Path], *, system: bool = False, app: Scheduler
     if app is None:
         # A TOML target takes the place of TOCSIN_CONFIG.
         app = Scheduler(config=next((source.file for source in sources if source.kind == "toml"), None))
-        app._fallbacks = {"name": one_line(paths[0].name)[:MAX_LABEL].strip()}
+        runtime_of(app).configuration.fallbacks = {"name": one_line(paths[0].name)[:MAX_LABEL].strip()}
+    configuration = runtime_of(app).configuration
     for source in sources:
-        if all(source.path.resolve() != other.path.resolve() for other in app._sources):
-            app._sources.append(source)
-    app._override()
+        if all(source.path.resolve() != other.path.resolve() for other in configuration.sources):
+            configuration.sources.append(source)
+    configuration.override()
     return app
 
 
 def problems(app: Scheduler) -> list[str]:
     """The entries that are skipped, each with its place and cause. A file that cannot be used at all raises."""
-    return list(app._build().overlay.problems)
+    return list(runtime_of(app).declarations.current.overlay.problems)
 
 
 def warnings(app: Scheduler) -> list[str]:
     """What runs, but perhaps not as its author meant."""
-    return list(app._build().overlay.warnings)
+    return list(runtime_of(app).declarations.current.overlay.warnings)
 
 
 @contextmanager
 def reloading(app: Scheduler) -> Iterator[None]:
     """Read the files again when they change, and on SIGHUP."""
-    if not app._sources:
+    runtime = runtime_of(app)
+    if not runtime.configuration.sources:
         yield
         return
-    app._build()
+    problems(app)  # a file that cannot be used raises here, and not in the thread
     requests: SimpleQueue[bool] = SimpleQueue()  # unlike an Event, safe to use from a signal handler
     hangup = getattr(signal, "SIGHUP", None) if threading.current_thread() is threading.main_thread() else None
     earlier = signal.signal(hangup, lambda *_: requests.put(True)) if hangup else None
-    watcher = threading.Thread(target=_watch, args=(app, requests), name="tocsin-files", daemon=True)
+    watcher = threading.Thread(target=_watch, args=(runtime, requests), name="tocsin-files", daemon=True)
     watcher.start()
     try:
         yield
@@ -65,7 +70,7 @@ def reloading(app: Scheduler) -> Iterator[None]:
             signal.signal(hangup, earlier)
 
 
-def _watch(app: Scheduler, requests: "SimpleQueue[bool]") -> None:
+def _watch(runtime: Runtime, requests: "SimpleQueue[bool]") -> None:
     """True in `requests` asks for a reload, and false for the end."""
     seen: dict[Path, Stamp] = {}
     while True:
@@ -74,15 +79,15 @@ def _watch(app: Scheduler, requests: "SimpleQueue[bool]") -> None:
             asked = requests.get(timeout=POLL_SECONDS)
         if asked is False:
             return
-        for source in app._sources:
+        for source in runtime.configuration.sources:
             stamp = source.stamp()
             # A file that has changed since the last look may still be being written.
             if asked or source.read_at != stamp == seen.get(source.path, source.read_at):
-                _reload(app, source, asked=bool(asked))
+                _reload(runtime.declarations, source, asked=bool(asked))
             seen[source.path] = stamp
 
 
-def _reload(app: Scheduler, source: Source, *, asked: bool) -> None:
+def _reload(declarations: Declarations, source: Source, *, asked: bool) -> None:
     try:
         document = source.read()
         if source.stamp() != source.read_at:
@@ -90,7 +95,7 @@ def _reload(app: Scheduler, source: Source, *, asked: bool) -> None:
         if not asked and source.read_at and source.read_at[0] == 0:
             log.warning("%s is empty, as after a failed write, so its jobs stay: SIGHUP removes them", source.file)
             return
-        waiting = app._replace_document(source, document)
+        waiting = declarations.reload(source, document)
     except Exception as error:
         cause = error if isinstance(error, TocsinError) else summary(error)
         log.error("%s; going on with what %s said before", cause, source.file)

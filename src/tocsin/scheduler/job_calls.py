@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from tocsin.aio import awaitable
-from tocsin.definitions import Definition
-from tocsin.errors import BadInput, BadSchedule, NotFound, shown
-from tocsin.ops import backfill, jobs, queries, runs
-from tocsin.ops.work import Work
-from tocsin.policy import read_names
-from tocsin.records import (
+from tocsin._util.aio import awaitable
+from tocsin._util.times import Instant
+from tocsin.errors import BadInput, BadSchedule, NotFound, short_repr
+from tocsin.handlers.tasks import AnyTask, task_name
+from tocsin.model.definitions import Definition
+from tocsin.model.policy import read_names
+from tocsin.model.records import (
     JOB_STATES,
     JOB_TROUBLES,
     AuditEntry,
@@ -22,15 +22,15 @@ from tocsin.records import (
     run_record,
     stats_record,
 )
-from tocsin.rows import JobRow
+from tocsin.model.rows import JobRow
+from tocsin.ops import backfill, jobs, queries, runs
+from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.rules.jobs import EVERYTHING, HOLDERS, OPERATOR
 from tocsin.scheduler import checks
 from tocsin.scheduler.base import Base
 from tocsin.scheduler.checks import JobName, job_name
 from tocsin.scheduler.registry import Declaration
-from tocsin.schedules import Schedule, as_schedule, is_storable
-from tocsin.tasks import AnyTask, task_name
-from tocsin.times import Instant
+from tocsin.schedules import Schedule, as_schedule, traits
 
 # Jobs in one transaction when a call covers a group or all of them.
 BATCH = 500
@@ -77,12 +77,12 @@ class JobCalls(Base):
     @awaitable
     def remove_job(self, name: JobName, *, connection: object = None, actor: str | None = None) -> None:
         """Remove an added job, and cancel its runs that are not going. Its history stays."""
-        self._transact(partial(jobs.remove, name=job_name(name), actor=actor), connection)
+        self._backend.transact(partial(jobs.remove, name=job_name(name), actor=actor), connection)
 
     @awaitable
     def run_now(self, name: JobName, *, connection: object = None, actor: str | None = None) -> Run:
         """An extra run, also of a paused job. It waits its turn behind one that is going."""
-        return run_record(self._transact(partial(runs.run_now, name=job_name(name), actor=actor), connection))
+        return run_record(self._backend.transact(partial(runs.run_now, name=job_name(name), actor=actor), connection))
 
     @awaitable
     def backfill(
@@ -90,9 +90,9 @@ class JobCalls(Base):
     ) -> list[Run]:
         """New runs, oldest first, for the past occurrences from `start` to `end` that have none but a skipped one."""
         if not isinstance(rerun, bool):
-            raise BadInput(f"bad rerun {shown(rerun)}: give true or false")
+            raise BadInput(f"bad rerun {short_repr(rerun)}: give true or false")
         use_case = partial(backfill.backfill, name=job_name(name), start=start, end=end, rerun=rerun, actor=actor)
-        return [run_record(run) for run in self._transact(use_case)]
+        return [run_record(run) for run in self._backend.transact(use_case)]
 
     @awaitable
     def pause(self, name: JobName | None = None, *, group: str | None = None, actor: str | None = None) -> None:
@@ -110,13 +110,13 @@ class JobCalls(Base):
         """Pause every job, also those that are defined later, until `resume_all`."""
         why = "all jobs are paused"
         self._set_all_paused(why, actor)
-        self._each(self._read(queries.job_names), partial(jobs.pause, holder=EVERYTHING, why=why, actor=actor))
+        self._each(self._backend.read(queries.job_names), partial(jobs.pause, holder=EVERYTHING, why=why, actor=actor))
 
     @awaitable
     def resume_all(self, *, actor: str | None = None) -> None:
         """Undo `pause_all`. A job that was also paused by itself stays paused."""
         self._set_all_paused(None, actor)
-        self._each(self._read(queries.job_names), partial(jobs.resume, holders=[EVERYTHING], actor=actor))
+        self._each(self._backend.read(queries.job_names), partial(jobs.resume, holders=[EVERYTHING], actor=actor))
 
     @awaitable
     def jobs(
@@ -141,16 +141,16 @@ class JobCalls(Base):
             after=checks.name(after, "name"),
             limit=None if limit is None else checks.count(limit, "limit"),
         )
-        return [job_record(row) for row in self._read(query)]
+        return [job_record(row) for row in self._backend.read(query)]
 
     @awaitable
     def get_job(self, name: JobName) -> Job:
-        return job_record(self._read(partial(queries.job, name=job_name(name))))
+        return job_record(self._backend.read(partial(queries.job, name=job_name(name))))
 
     @awaitable
     def stats(self, name: JobName) -> Stats:
         """A job's totals, which pruning does not reset."""
-        return stats_record(*self._read(partial(queries.job_with_last_run, name=job_name(name))))
+        return stats_record(*self._backend.read(partial(queries.job_with_last_run, name=job_name(name))))
 
     @awaitable
     def audit(self, job: JobName | None = None, *, limit: int = 100, before: int | None = None) -> list[AuditEntry]:
@@ -159,11 +159,11 @@ class JobCalls(Base):
         query = partial(
             queries.audit_trail, job=checks.job_filter(job), before=place, limit=checks.count(limit, "limit")
         )
-        return [audit_record(row) for row in self._read(query)]
+        return [audit_record(row) for row in self._backend.read(query)]
 
     def _define(self, name: Any, task: Any, schedule: Any, args: object, policy: Mapping[str, Any]) -> Definition:
-        rule, settings, owner = as_schedule(schedule), self._settings, f"job {shown(name)}"
-        if not is_storable(rule):
+        rule, settings, owner = as_schedule(schedule), self._runtime.settings, f"job {short_repr(name)}"
+        if not traits(rule).is_storable:
             raise BadSchedule(
                 f"{owner}: a callable cannot be stored, so only a declared job can have one in its Timetable"
             )
@@ -173,29 +173,29 @@ class JobCalls(Base):
         return declaration.define(self._registry.tasks.get(declaration.task), settings.tz, settings.sizes)
 
     def _add_jobs(self, definitions: Sequence[Definition], connection: object, actor: str | None) -> list[Job]:
-        def add(work: Work) -> list[JobRow]:
+        def add(work: UnitOfWork) -> list[JobRow]:
             for definition in definitions:
                 if definition.task not in self._registry.tasks:
                     runs.check_published(work, definition.task, [definition.args])
             return jobs.add(work, definitions, actor)
 
-        return [job_record(row) for row in self._transact(add, connection)]
+        return [job_record(row) for row in self._backend.transact(add, connection)]
 
     def _set_all_paused(self, why: str | None, actor: str | None) -> None:
         if actor is not None:  # before the first of several transactions, so that a refusal leaves nothing half done
-            self._settings.sizes.name(actor, "actor")
-        self._transact(partial(jobs.set_all_paused, why=why))
+            self._runtime.settings.sizes.name(actor, "actor")
+        self._backend.transact(partial(jobs.set_all_paused, why=why))
 
     def _chosen(self, name: JobName | None, group: str | None) -> list[str]:
         if (name is None) == (group is None):
             raise BadInput("give either a job's name or group=")
         if name is not None:
-            return [self._read(partial(queries.job, name=job_name(name))).name]
-        names = self._read(partial(queries.job_names, group=checks.name(group, "group")))
+            return [self._backend.read(partial(queries.job, name=job_name(name))).name]
+        names = self._backend.read(partial(queries.job_names, group=checks.name(group, "group")))
         if not names:
-            raise NotFound(f"there is no job in a group named {shown(group)}")
+            raise NotFound(f"there is no job in a group named {short_repr(group)}")
         return names
 
     def _each(self, names: Sequence[str], use_case: Any) -> None:
         for start in range(0, len(names), BATCH):
-            self._transact(partial(use_case, names=names[start : start + BATCH]))
+            self._backend.transact(partial(use_case, names=names[start : start + BATCH]))

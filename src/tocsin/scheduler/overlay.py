@@ -7,17 +7,17 @@ from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
+from tocsin._util.log import log
 from tocsin.actions.notify import notifier
-from tocsin.arguments import args_text
 from tocsin.config.crontab import crontab_zone
 from tocsin.config.document import Document, Entry, entries_of
 from tocsin.config.job_table import JobTable, read_job
-from tocsin.engine.role import log
-from tocsin.errors import BadInput, TocsinError, shown, unknown
-from tocsin.policy import LIMIT_OPTIONS, RUN_OPTIONS, read_names
+from tocsin.errors import BadInput, TocsinError, short_repr, unknown
+from tocsin.handlers.arguments import args_text
+from tocsin.handlers.handler import Handler
+from tocsin.model.policy import LIMIT_OPTIONS, RUN_OPTIONS, read_names
+from tocsin.model.settings import Settings
 from tocsin.scheduler.registry import Declaration, Registry
-from tocsin.settings import Settings
-from tocsin.tasks import AnyTask, Task
 
 # Looking for the nearest of thousands of names is slow, so only the first few faults get a suggestion.
 _SUGGESTIONS = 20
@@ -25,7 +25,7 @@ _SUGGESTIONS = 20
 
 class _Checked(NamedTuple):
     entry: Entry
-    task: AnyTask | None  # that of its command or URL
+    task: Handler | None  # that of its command or URL
     job: Declaration
 
 
@@ -38,16 +38,16 @@ class Overlay:
         self.registry = code.copy()
         self.problems = [problem for document in documents for problem in document.problems]
         self.warnings = [warning for document in documents for warning in document.warnings]
-        self._settings = settings
+        self.settings = settings
         self._suggested = 0
-        self._good: dict[tuple[str, str], _Checked] = {}
-        self._same_settings = earlier is not None and earlier._settings.given == settings.given
+        self.good: dict[tuple[str, str], _Checked] = {}
+        self._same_settings = earlier is not None and earlier.settings.given == settings.given
         for entry in sorted(entries_of(documents), key=_stage):
-            self._take(entry, earlier._good.get((entry.file, entry.name)) if earlier else None)
+            self._take(entry, earlier.good.get((entry.file, entry.name)) if earlier else None)
         self._warn_of_lost_alerts("the setting notify", settings.notify)
-        for entry, _, _ in self._good.values():
+        for entry, _, _ in self.good.values():
             self._warn_of_lost_alerts(entry.place, read_names(entry.table.get("notify", ())))
-            self._warn_of_strangers(entry)
+            self._warn_of_unknown_names(entry)
             if "\xa0" in entry.table.get("command", ""):  # as in text copied from a web page
                 self.warnings.append(f"{entry.place}: the command has a no-break space, which separates no words")
 
@@ -77,28 +77,28 @@ class Overlay:
 
     def _put(self, checked: _Checked) -> None:
         self.registry.put(checked.task, checked.job)
-        self._good[checked.entry.file, checked.entry.name] = checked
+        self.good[checked.entry.file, checked.entry.name] = checked
 
     def _check(self, entry: Entry) -> _Checked:
-        table, name = read_job(entry.table), self._settings.sizes.name(entry.name, "job name")
+        table, name = read_job(entry.table), self.settings.sizes.name(entry.name, "job name")
         if entry.line is not None and "tz" not in table.options:
             table.options["tz"] = self._crontab_zone
         known = self.registry.jobs.get(name)
-        task: AnyTask | None = None
+        task: Handler | None = None
         if table.action is None and table.task is None:
             job = self._overridden(name, known, table)
         elif known is not None or (table.action is not None and name in self.registry.tasks):
             advice = "to override a job, leave out command, url and task"
-            raise BadInput(f"the name {shown(name)} is taken by a {'job' if known else 'task'}: {advice}")
+            raise BadInput(f"the name {short_repr(name)} is taken by a {'job' if known else 'task'}: {advice}")
         elif table.schedule is None:
             raise BadInput("it has no schedule: give schedule, every or at")
         elif table.action is None:
             job = Declaration(name, table.task or "", table.schedule, table.args, table.options)
         else:
-            task = Task(table.action, name, {key: table.options[key] for key in table.options.keys() & RUN_OPTIONS})
+            task = Handler(table.action, name, {key: table.options[key] for key in table.options.keys() & RUN_OPTIONS})
             options = {key: value for key, value in table.options.items() if key not in LIMIT_OPTIONS}
             job = Declaration(name, name, table.schedule, table.args, options)
-        job.define(task or self.registry.tasks.get(job.task), self._settings.tz, self._settings.sizes)
+        job.define(task or self.registry.tasks.get(job.task), self.settings.tz, self.settings.sizes)
         for target in read_names(table.options.get("notify", ())):
             if "://" in target:
                 notifier(target)
@@ -111,14 +111,14 @@ class Overlay:
             )
         job = replace(job, options={**job.options, **table.options})
         if table.args is not None:
-            job = replace(job, args=json.loads(args_text(job.task, job.args, self._settings.sizes)) | table.args)
+            job = replace(job, args=json.loads(args_text(job.task, job.args, self.settings.sizes)) | table.args)
         if job.schedule.tz:  # a schedule's own zone would outrank the file's, or go with the schedule
             options = {**job.options, "tz": table.options.get("tz", job.schedule.tz)}
             if "tz" in table.options or table.schedule is not None:
                 job = replace(job, schedule=job.schedule._replace(tz=None), options=options)
         return job if table.schedule is None else replace(job, schedule=table.schedule)
 
-    def _warn_of_strangers(self, entry: Entry) -> None:
+    def _warn_of_unknown_names(self, entry: Entry) -> None:
         """Another program may have them, but more often they are misspelt."""
         for key, what, known in (("task", "task", self.registry.tasks), ("needs", "job", self.registry.jobs)):
             for name in read_names(entry.table.get(key, ())):
@@ -138,11 +138,11 @@ class Overlay:
 
     def _unknown(self, what: str, name: str, known: Mapping[str, object]) -> str:
         self._suggested += 1
-        return unknown(what, name, known) if self._suggested <= _SUGGESTIONS else f"unknown {what} {shown(name)}"
+        return unknown(what, name, known) if self._suggested <= _SUGGESTIONS else f"unknown {what} {short_repr(name)}"
 
     @cached_property
     def _crontab_zone(self) -> str:
-        return crontab_zone(self._settings)
+        return crontab_zone(self.settings)
 
 
 def _stage(entry: Entry) -> int:

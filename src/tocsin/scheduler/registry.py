@@ -5,17 +5,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tocsin.arguments import args_text
-from tocsin.definitions import Definition, Pipe, define_job, refuse_cycles
-from tocsin.errors import BadInput, shown
-from tocsin.policy import read_names
-from tocsin.schedules import AtStart, Schedule
-from tocsin.sizes import Sizes
-from tocsin.tasks import AnyTask, importable
+from tocsin._util.sizes import Sizes
+from tocsin.errors import BadInput, short_repr
+from tocsin.handlers.arguments import args_text
+from tocsin.handlers.handler import Handler, importable
+from tocsin.model.definitions import Definition, Pipe, define_job, refuse_cycles
+from tocsin.model.policy import read_names
+from tocsin.schedules import Schedule, traits
 
 
 @dataclass(frozen=True)
 class Declaration:
+    """A job as the code or a file gives it, before it is checked."""
+
     name: str
     task: str
     schedule: Schedule
@@ -25,7 +27,7 @@ class Declaration:
     @property
     def pinned(self) -> bool:
         """Whether it runs at each start, on the instance that starts."""
-        return isinstance(self.schedule, AtStart)
+        return traits(self.schedule).runs_at_start
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -35,15 +37,15 @@ class Declaration:
     def ping(self) -> str | None:
         return self.options.get("ping")
 
-    def define(self, task: AnyTask | None, default_tz: str, sizes: Sizes) -> Definition:
+    def define(self, task: Handler | None, default_tz: str, sizes: Sizes) -> Definition:
         """Checks everything. `task` is the registered one of that name, if this program has it."""
-        args = task._arguments.dump(self.args, sizes) if task else args_text(self.task, self.args, sizes)
+        args = task.arguments.dump(self.args, sizes) if task else args_text(self.task, self.args, sizes)
         if task:
             if self.options.get("process"):
-                importable(task._function)
-            task._check_limit_by(self.options.get("limit_by"))
+                importable(task.function)
+            task.check_limit_by(self.options.get("limit_by"))
         if self.ping is not None:
-            from tocsin.actions.wire import parse_url
+            from tocsin.actions.http_client import parse_url
 
             parse_url(self.ping, what=f"ping URL of the job {self.name!r}")
         options = {**self.options, "run_on_start": True} if self.pinned else self.options
@@ -52,25 +54,26 @@ class Declaration:
 
 @dataclass
 class Registry:
-    """Change it under `lock`, and call `changed` afterwards."""
+    """Tasks, declared jobs and pipes, by name."""
 
-    tasks: dict[str, AnyTask] = field(default_factory=dict)
+    tasks: dict[str, Handler] = field(default_factory=dict)
     jobs: dict[str, Declaration] = field(default_factory=dict)
     pipes: dict[str, tuple[Pipe, ...]] = field(default_factory=dict)
     lock: threading.RLock = field(default_factory=threading.RLock)
-    changed: Callable[[], None] = lambda: None
+    on_change: Callable[[], None] | None = None
     _needed: set[str] = field(default_factory=set)  # only these jobs can close a cycle
 
-    def add(self, task: AnyTask | None = None, job: Declaration | None = None) -> None:
+    def add(self, task: Handler | None = None, job: Declaration | None = None) -> None:
         """Both or neither."""
         with self.lock:
             for what, entry, known in (("task", task, self.tasks), ("job", job, self.jobs)):
                 if entry is not None and entry.name in known:
-                    raise BadInput(f"the {what} {shown(entry.name)} is registered twice: give one of them a name=")
+                    raise BadInput(f"the {what} {short_repr(entry.name)} is registered twice: give one of them a name=")
             self.put(task, job)
-            self.changed()
+            if self.on_change:
+                self.on_change()
 
-    def put(self, task: AnyTask | None, job: Declaration | None) -> None:
+    def put(self, task: Handler | None, job: Declaration | None) -> None:
         """As `add`, but in place of any of the same name."""
         if job is not None and job.needs:
             if job.name in self._needed or job.name in job.needs:
@@ -95,11 +98,14 @@ class Registry:
     def add_pipe(self, source: str, pipe: Pipe) -> None:
         with self.lock:
             if source not in self.tasks:
-                raise BadInput(f"a pipe is declared where its source is registered, and {shown(source)} is not here")
+                raise BadInput(
+                    f"a pipe is declared where its source is registered, and {short_repr(source)} is not here"
+                )
             if pipe in self.pipes.get(source, ()):
                 raise BadInput(f"this pipe from {source!r} is declared twice")
             pipes = self.pipes | {source: (*self.pipes.get(source, ()), pipe)}
             edges = {name: [to for p in out for to in (*p.tasks, p.then) if to] for name, out in pipes.items()}
             refuse_cycles(edges, "these pipes")
             self.pipes = pipes
-            self.changed()
+            if self.on_change:
+                self.on_change()

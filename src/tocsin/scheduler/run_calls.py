@@ -6,19 +6,18 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from tocsin.aio import awaitable, awaiter
-from tocsin.arguments import args_text
-from tocsin.errors import BadArguments, BadInput, WaitTimeout, shown
+from tocsin._util.aio import awaitable, awaiter
+from tocsin._util.times import Duration, Instant, micros, parse_duration, parse_instant, parse_zone, to_micros
+from tocsin.errors import BadArguments, BadInput, WaitTimeout, short_repr
+from tocsin.handlers.arguments import args_text
+from tocsin.handlers.tasks import AnyTask, check_timing, handler_of, task_name
+from tocsin.handlers.tracing import trace_context
+from tocsin.model.records import RUN_STATES, Run, TaskInfo, run_record
+from tocsin.model.rows import FINISHED, RunRow, dumps, loads
 from tocsin.ops import queries, retry, runs
-from tocsin.ops.work import Work
-from tocsin.records import RUN_STATES, Run, TaskInfo, run_record
-from tocsin.rows import FINISHED, RunRow, dumps, loads
+from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.scheduler import checks
 from tocsin.scheduler.base import Base
-from tocsin.tasks import AnyTask, check_placing, task_name
-from tocsin.times import Duration, Instant, parse_duration, parse_instant, parse_zone, to_micros
-from tocsin.tracing import trace_context
-from tocsin.validation import micros
 
 
 class RunCalls(Base):
@@ -56,19 +55,19 @@ class RunCalls(Base):
     @awaitable
     def cancel(self, run_id: int | Run, *, actor: str | None = None) -> Run:
         """A run that is going is told to stop, and shows as running until it has."""
-        return run_record(self._transact(partial(runs.cancel, run_id=checks.run_number(run_id), actor=actor)))
+        return run_record(self._backend.transact(partial(runs.cancel, run_id=checks.run_number(run_id), actor=actor)))
 
     @awaitable
     def retry(self, run_id: int | Run, *, actor: str | None = None) -> Run:
         """Give a failed, cancelled or skipped run fresh attempts, with its checkpoint and no deadline."""
-        return run_record(self._transact(partial(retry.retry, run_id=checks.run_number(run_id), actor=actor)))
+        return run_record(self._backend.transact(partial(retry.retry, run_id=checks.run_number(run_id), actor=actor)))
 
     @awaitable
     def provide(self, run_id: int | Run, values: Mapping[str, Any], *, actor: str | None = None) -> Run:
         """Give a run the input that it awaits."""
         number = checks.run_number(run_id)
-        plain = loads(args_text(f"run {number}", values, self._settings.sizes))
-        return run_record(self._transact(partial(runs.provide, run_id=number, values=plain, actor=actor)))
+        plain = loads(args_text(f"run {number}", values, self._runtime.settings.sizes))
+        return run_record(self._backend.transact(partial(runs.provide, run_id=number, values=plain, actor=actor)))
 
     @awaitable
     def wait(self, run_id: int | Run, timeout: Duration | None = None) -> Run:
@@ -77,15 +76,15 @@ class RunCalls(Base):
         deadline = time.monotonic() + (
             float("inf") if timeout is None else parse_duration(timeout, "timeout").total_seconds()
         )
-        while (run := self._read(query)).state not in FINISHED:
+        while (run := self._backend.read(query)).state not in FINISHED:
             if time.monotonic() >= deadline or (caller is not None and caller.gave_up()):
-                raise WaitTimeout(f"run {run.id} is still {run_record(run).state} after {shown(timeout)}")
+                raise WaitTimeout(f"run {run.id} is still {run_record(run).state} after {short_repr(timeout)}")
             time.sleep(max(min(pause := min(pause * 1.5, 0.2), deadline - time.monotonic()), 0))
         return run_record(run)
 
     @awaitable
     def get_run(self, run_id: int | Run) -> Run:
-        return run_record(self._read(partial(queries.run, run_id=checks.run_number(run_id))))
+        return run_record(self._backend.read(partial(queries.run, run_id=checks.run_number(run_id))))
 
     @awaitable
     def runs(
@@ -110,16 +109,16 @@ class RunCalls(Base):
             before_run=None if before is None or by_time else checks.run_number(before),
             limit=checks.count(limit, "limit"),
         )
-        return [run_record(row) for row in self._read(query)]
+        return [run_record(row) for row in self._backend.read(query)]
 
     @awaitable
     def tasks(self) -> list[TaskInfo]:
         """The tasks that programs have published in the store, with the JSON Schema of their arguments."""
-        rows = self._read(queries.published_tasks)
+        rows = self._backend.read(queries.published_tasks)
         return [TaskInfo(row.name, loads(row.args_schema, {}), loads(row.policy, {})) for row in rows]
 
     def _instant(self, value: object, what: str) -> int:
-        return to_micros(parse_instant(value, parse_zone(self._settings.tz), what))
+        return to_micros(parse_instant(value, parse_zone(self._runtime.settings.tz), what))
 
     def _enqueue(
         self,
@@ -131,12 +130,12 @@ class RunCalls(Base):
         key: str | None,
         connection: object,
     ) -> list[Run]:
-        settings, sizes = self._settings, self._settings.sizes
+        settings, sizes = self._runtime.settings, self._runtime.settings.sizes
         name = sizes.name(task_name(task), "task name")
-        check_placing(at, delay, priority)
-        local = self._registry.tasks.get(name) if isinstance(task, str) else task
+        check_timing(at, delay, priority)
+        local = self._registry.tasks.get(name) if isinstance(task, str) else handler_of(task)
         texts = _check_each(
-            partial(local._arguments.dump if local else partial(args_text, name), sizes=sizes), args_list
+            partial(local.arguments.dump if local else partial(args_text, name), sizes=sizes), args_list
         )
         notes = {"tz": None if settings.tz == "UTC" else settings.tz, "trace": trace_context()}
         notes = {key: value for key, value in notes.items() if value}
@@ -146,17 +145,17 @@ class RunCalls(Base):
             args=texts,
             at=None if at is None else self._instant(at, "at"),
             delay=0 if delay is None else micros(parse_duration(delay, "delay")),
-            priority=local._options.get("priority", 0) if local and priority is None else priority,
+            priority=local.options.get("priority", 0) if local and priority is None else priority,
             key=None if key is None else sizes.name(key, "key"),
             notes=dumps(notes) if notes else None,
         )
 
-        def use_case(work: Work) -> list[RunRow]:
+        def use_case(work: UnitOfWork) -> list[RunRow]:
             if local is None:
                 runs.check_published(work, name, texts)
             return store(work)
 
-        return [run_record(row) for row in self._core.transact(use_case, connection, atomic=len(texts) > 1)]
+        return [run_record(row) for row in self._backend.transactions.run(use_case, connection, atomic=len(texts) > 1)]
 
 
 def _check_each(dump: Any, args_list: Sequence[object]) -> list[str]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tocsin.schedules.base import Schedule
+from tocsin.schedules.base import Schedule, Traits
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -27,6 +27,9 @@ class AtStart(Schedule):
 
     def _shortest_gap(self) -> None:
         return None
+
+    def _traits(self) -> Traits:
+        return Traits(runs_at_start=True)
 
     def _words(self) -> str:
         return "at each start"

@@ -5,13 +5,23 @@ from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 from zoneinfo import ZoneInfo
 
-from tocsin.times import FIRST_YEAR, LAST_YEAR, Instant, from_micros, parse_instant, parse_zone, to_micros
+from tocsin._util.times import FIRST_YEAR, LAST_YEAR, Instant, from_micros, parse_instant, parse_zone, to_micros
 
 _EARLIEST = to_micros(datetime(FIRST_YEAR, 1, 1, tzinfo=UTC))
 _LATEST = to_micros(datetime(LAST_YEAR + 1, 1, 1, tzinfo=UTC)) - 1
+
+
+class Traits(NamedTuple):
+    """All that the rest of Tocsin may know of a schedule's kind."""
+
+    is_one_shot: bool = False
+    runs_at_start: bool = False  # it has no occurrences, and its job runs when an instance starts
+    counts_from_origin: bool = False  # its occurrences depend on when its job was stored
+    fixed_delay: timedelta | None = None  # its next occurrence is this long after a run ends
+    is_storable: bool = True  # another process could follow it from its JSON form alone
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -65,6 +75,9 @@ class Schedule(ABC):
         changed = copy(self)
         vars(changed).update(fields)
         return changed
+
+    def _traits(self) -> Traits:
+        return Traits()
 
     def _counting_from(self, origin: datetime) -> Self:
         return self
@@ -130,3 +143,12 @@ def clock_change_note(schedule: Schedule, instant: Instant) -> str | None:
         if offset != earlier:
             return f"first after the clocks go {'forward' if offset > earlier else 'back'}"
     return None
+
+
+def to_spec(schedule: Schedule) -> dict[str, Any]:
+    """The canonical JSON form. Equal schedules have equal specs."""
+    return schedule._spec() | ({"tz": schedule.tz} if schedule.tz else {})
+
+
+def traits(schedule: Schedule) -> Traits:
+    return schedule._traits()

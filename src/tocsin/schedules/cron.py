@@ -6,7 +6,7 @@ from datetime import tzinfo
 from itertools import islice
 from typing import Any, Self, TypeAlias
 
-from tocsin.errors import BadSchedule, shown
+from tocsin.errors import BadSchedule, short_repr
 from tocsin.schedules.cron_parser import LONGEST_EXPRESSION, parse_cron
 from tocsin.schedules.cron_words import cron_in_words
 from tocsin.schedules.wall_clock import WallClockSchedule
@@ -65,8 +65,8 @@ def field_text(name: str, value: object) -> str:
     if items and all(isinstance(item, int | str) and not isinstance(item, bool) for item in items):
         text = ",".join(map(str, items))
         if len(text) > LONGEST_EXPRESSION:
-            raise BadSchedule(f"bad {name} {shown(text)}: it is longer than {LONGEST_EXPRESSION:,} characters")
+            raise BadSchedule(f"bad {name} {short_repr(text)}: it is longer than {LONGEST_EXPRESSION:,} characters")
         text = ",".join(part.strip() for part in text.split(","))
         if len(text.split()) == 1:  # a blank would shift the fields after it
             return text
-    raise BadSchedule(f"bad {name} {shown(value)}: give a number, text such as '1-5', or a list of those")
+    raise BadSchedule(f"bad {name} {short_repr(value)}: give a number, text such as '1-5', or a list of those")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from tocsin.errors import shown
+from tocsin.errors import short_repr
 from tocsin.schedules.cron_fields import DAY_OF_MONTH, DAY_OF_WEEK, MONTH, read_field
 from tocsin.schedules.pattern import Month, MonthlyDays
 
@@ -108,12 +108,12 @@ def _read_dates(text: str) -> Dates:
         target = plain if day == item else nearest_weekday
         if last := re.fullmatch(r"L(?:-([0-9]+))?", day):
             if int(last[1] or 0) > 30:
-                raise ValueError(f"{shown(item)} goes back more than 30 days")
+                raise ValueError(f"{short_repr(item)} goes back more than 30 days")
             target.add(-1 - int(last[1] or 0))
         elif day == item or day.isdigit():
             target.update(read_field(DAY_OF_MONTH, day))
         else:
-            raise ValueError(f"W needs a single day, as in 15W, not {shown(item)}")
+            raise ValueError(f"W needs a single day, as in 15W, not {short_repr(item)}")
     return Dates(frozenset(plain), frozenset(nearest_weekday))
 
 
@@ -124,7 +124,7 @@ def _read_weekdays(text: str) -> Weekdays:
         if "#" in item:
             weekday, _, place = item.partition("#")
             if place not in ("1", "2", "3", "4", "5"):
-                raise ValueError(f"the number after # in {shown(item)} must be 1-5")
+                raise ValueError(f"the number after # in {short_repr(item)} must be 1-5")
             nth.add((int(place), DAY_OF_WEEK.number(weekday) % 7))
         elif item == "L":
             raise ValueError("L in the day of week field needs a day, as in 5L for the last Friday")

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from tocsin.errors import shown
+from tocsin.errors import short_repr
 from tocsin.schedules.wording import MONTHS, WEEKDAYS
 
 _ITEM = re.compile(r"(?:\*|(?P<first>[0-9A-Z]+)(?:-(?P<last>[0-9A-Z]+))?)(?:/(?P<step>[0-9]+))?")
@@ -21,13 +21,13 @@ class Field:
         """The value of a number or a name, in capitals."""
         if text.isascii() and text.isdigit():
             if not self.low <= int(text) <= self.high:
-                raise ValueError(f"{self.name} {shown(int(text))} is outside {self.low}-{self.high}")
+                raise ValueError(f"{self.name} {short_repr(int(text))} is outside {self.low}-{self.high}")
             return int(text)
         for number, word in enumerate(self.words, self.low):
             if text in (word.upper(), word[:3].upper()):
                 return number
         names = f" or {self.words[0][:3]}-{self.words[-1][:3]}" if self.words else ""
-        raise ValueError(f"{shown(text)} is no {self.name}: use {self.low}-{self.high}{names}")
+        raise ValueError(f"{short_repr(text)} is no {self.name}: use {self.low}-{self.high}{names}")
 
 
 SECOND = Field("second", 0, 59)
@@ -66,9 +66,9 @@ def _fault(item: str) -> str:
     if not item:
         return "has an empty list item"
     if item.endswith("/"):
-        return f"has no step after {shown(item)}"
+        return f"has no step after {short_repr(item)}"
     if item.endswith("-"):
-        return f"has a range with no end, {shown(item)}"
+        return f"has a range with no end, {short_repr(item)}"
     if "?" in item:
         return "has a misplaced '?', which can only stand for a whole day field"
-    return f"has {shown(item)}, which is not a value, a range or a step"
+    return f"has {short_repr(item)}, which is not a value, a range or a step"

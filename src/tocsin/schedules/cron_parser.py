@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from tocsin.errors import BadSchedule, shown, unknown
+from tocsin.errors import BadSchedule, short_repr, unknown
 from tocsin.schedules.cron_days import CronDays, read_days
 from tocsin.schedules.cron_fields import HOUR, MINUTE, SECOND, read_field
 from tocsin.schedules.pattern import Pattern, Times
@@ -39,7 +39,7 @@ def parse_cron(expression: object) -> ParsedCron:
             raise ValueError(f"it is longer than {LONGEST_EXPRESSION:,} characters")
         return _parse(expression)
     except ValueError as cause:
-        raise BadSchedule(f"bad cron expression {shown(expression)}: {cause}") from None
+        raise BadSchedule(f"bad cron expression {short_repr(expression)}: {cause}") from None
 
 
 @lru_cache(maxsize=8192)
@@ -61,7 +61,7 @@ def _six_fields(text: str) -> list[str]:
     if text == "@reboot":
         raise ValueError("it names no time; use run_on_start for a run at each start")
     if text.startswith("@every "):
-        raise ValueError(f"for an interval use Every({shown(text.removeprefix('@every '))})")
+        raise ValueError(f"for an interval use Every({short_repr(text.removeprefix('@every '))})")
     if text.startswith("@") and text not in _MACROS:
         raise ValueError(unknown("macro", text, _MACROS))
     fields = _MACROS.get(text, text).split()

@@ -8,7 +8,7 @@ from datetime import date
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from tocsin.errors import BadSchedule, shown
+from tocsin.errors import BadSchedule, short_repr
 from tocsin.schedules.cron import FieldValue, as_list, field_text
 from tocsin.schedules.cron_days import existing_days
 from tocsin.schedules.cron_fields import DAY_OF_WEEK, read_field
@@ -40,14 +40,14 @@ def days_of_week(days: FieldValue, *more: int | str) -> StorableDays:
     try:
         return _DaysOfWeek(read_field(DAY_OF_WEEK, text.upper()))
     except ValueError as cause:
-        raise BadSchedule(f"bad days of week {shown(text)}: {cause}") from None
+        raise BadSchedule(f"bad days of week {short_repr(text)}: {cause}") from None
 
 
 def days_of_month(days: int | Iterable[int], *more: int) -> StorableDays:
     """Days by number; -1 is the last. A month that lacks one goes without it."""
     given = [*as_list(days), *more]
     if not 1 <= len(given) <= 62:
-        raise BadSchedule(f"bad days of month {shown(days)}: give 1 to 62 days")
+        raise BadSchedule(f"bad days of month {short_repr(days)}: give 1 to 62 days")
     return _DaysOfMonth(frozenset(_place("day of month", day, 31) for day in given))
 
 
@@ -58,7 +58,7 @@ def business_days(country: str | None = None, nth: int | None = None) -> Storabl
     """
     if country is not None:
         if not isinstance(country, str) or not re.fullmatch(r"[A-Za-z]{2,3}(-[A-Za-z0-9]{1,8})?", country.strip()):
-            raise BadSchedule(f"bad country {shown(country)}: give an ISO 3166 code such as 'FR' or 'US-CA'")
+            raise BadSchedule(f"bad country {short_repr(country)}: give an ISO 3166 code such as 'FR' or 'US-CA'")
         country = country.strip().upper()
         _check_country(country)
     return _BusinessDays(country, None if nth is None else _place("nth", nth, _MOST_BUSINESS_DAYS))
@@ -66,7 +66,7 @@ def business_days(country: str | None = None, nth: int | None = None) -> Storabl
 
 def _place(what: str, value: object, limit: int) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or not 1 <= abs(value) <= limit:
-        raise BadSchedule(f"bad {what} {shown(value)}: give 1 to {limit}, or -1 to -{limit} to count from the end")
+        raise BadSchedule(f"bad {what} {short_repr(value)}: give 1 to {limit}, or -1 to -{limit} to count from the end")
     return int(value)
 
 
@@ -156,7 +156,9 @@ def _check_country(country: str) -> None:
     try:
         _calendar(country)
     except (NotImplementedError, TypeError):  # the latter for a name in `holidays` that is no country, like "MON"
-        raise BadSchedule(f"unknown country {shown(country)}: the holidays package has no calendar for it") from None
+        raise BadSchedule(
+            f"unknown country {short_repr(country)}: the holidays package has no calendar for it"
+        ) from None
 
 
 def _calendar(country: str) -> "HolidayBase":

@@ -4,10 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
 from typing import Any, Self
 
-from tocsin.errors import BadSchedule, shown
-from tocsin.schedules.base import Schedule
-from tocsin.schedules.wording import moment_in_words
-from tocsin.times import (
+from tocsin._util.times import (
     Duration,
     Instant,
     duration_in_words,
@@ -16,6 +13,9 @@ from tocsin.times import (
     parse_duration,
     parse_instant,
 )
+from tocsin.errors import BadSchedule, short_repr
+from tocsin.schedules.base import Schedule, Traits
+from tocsin.schedules.wording import moment_in_words
 
 _SHORTEST = timedelta(milliseconds=100)
 
@@ -42,11 +42,13 @@ class Every(Schedule):
     ) -> None:
         length = parse_duration(period, "period")
         if length < _SHORTEST:
-            raise BadSchedule(f"bad period {shown(period)}: the shortest is 100ms")
+            raise BadSchedule(f"bad period {short_repr(period)}: the shortest is 100ms")
         if not isinstance(after_finish, bool):
-            raise BadSchedule(f"bad after_finish {shown(after_finish)}: give true or false")
+            raise BadSchedule(f"bad after_finish {short_repr(after_finish)}: give true or false")
         if after_finish and anchor is not None:
-            raise BadSchedule(f"anchor {shown(anchor)} cannot go with after_finish, which counts from the last run")
+            raise BadSchedule(
+                f"anchor {short_repr(anchor)} cannot go with after_finish, which counts from the last run"
+            )
         start = None if anchor is None else parse_datetime(anchor, "anchor")
         super().__init__(tz, period=length, after_finish=after_finish, _anchor=start)
 
@@ -79,6 +81,9 @@ class Every(Schedule):
         if self._anchor or self.after_finish:
             return self
         return self._replace(_anchor=parse_instant(origin, self._zone, "origin"))
+
+    def _traits(self) -> Traits:
+        return Traits(counts_from_origin=True, fixed_delay=self.period if self.after_finish else None)
 
     def _words(self) -> str:
         length = duration_in_words(self.period)

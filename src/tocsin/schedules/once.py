@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from datetime import datetime, tzinfo
 from typing import Any
 
-from tocsin.schedules.base import Schedule
+from tocsin._util.times import Instant, from_micros, parse_datetime, parse_instant
+from tocsin.schedules.base import Schedule, Traits
 from tocsin.schedules.wording import moment_in_words
-from tocsin.times import Instant, from_micros, parse_datetime, parse_instant
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -42,6 +42,9 @@ class Once(Schedule):
         if self._moment.tzinfo or at != self._micros(self._moment):
             return None
         return None if from_micros(at).astimezone(self._zone).replace(tzinfo=None) == self._moment else self._moment
+
+    def _traits(self) -> Traits:
+        return Traits(is_one_shot=True)
 
     def _words(self) -> str:
         return f"once, on {moment_in_words(self._moment, self.tz)}"

@@ -1,10 +1,10 @@
 """Schedules as JSON, which is how they are stored and how callers ask for them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-from tocsin.errors import BadInput, BadSchedule, shown, unknown
+from tocsin.errors import BadInput, BadSchedule, short_repr, unknown
 from tocsin.schedules.at_start import AtStart
 from tocsin.schedules.base import Schedule
 from tocsin.schedules.cron import Cron
@@ -13,8 +13,32 @@ from tocsin.schedules.every import Every
 from tocsin.schedules.once import Once
 from tocsin.schedules.timetable import AbsentCallable, Timetable
 
-# The key that tells the kind of schedule, and the others that may go with it.
-_KINDS = {"cron": {"tz"}, "every": {"anchor", "after_finish", "tz"}, "at": {"tz"}, "days": {"times", "tz"}}
+
+class Kind(NamedTuple):
+    """One kind of schedule in its JSON form."""
+
+    build: Callable[[Mapping[str, Any]], Schedule]
+    companions: tuple[str, ...] = ()  # the keys that may go with its own, beside "tz"
+    for_callers: bool = True  # guarded callers may ask for it
+
+
+def _every(spec: Mapping[str, Any]) -> Schedule:
+    return Every(spec["every"], spec.get("anchor"), after_finish=spec.get("after_finish", False), tz=spec.get("tz"))
+
+
+def _timetable(spec: Mapping[str, Any]) -> Schedule:
+    if not isinstance(times := spec.get("times"), list):
+        raise BadSchedule(f'bad times {short_repr(times)}: give a list such as ["09:00"]')
+    return Timetable(_build_days(spec["days"]), times, tz=spec.get("tz"))
+
+
+# By the key that names the kind. The store, TOML files, the API and guarded callers all read this table.
+KINDS = {
+    "cron": Kind(lambda spec: Cron(spec["cron"], tz=spec.get("tz"))),
+    "every": Kind(_every, ("anchor", "after_finish")),
+    "at": Kind(lambda spec: Once(spec["at"], tz=spec.get("tz"))),
+    "days": Kind(_timetable, ("times",), for_callers=False),
+}
 
 
 def as_schedule(value: object) -> Schedule:
@@ -29,10 +53,10 @@ def as_schedule(value: object) -> Schedule:
         except BadSchedule:
             if not (meant := _probably_meant(value)):
                 raise
-        raise BadSchedule(f"bad schedule {shown(value)}: plain text is a cron expression; did you mean {meant}?")
+        raise BadSchedule(f"bad schedule {short_repr(value)}: plain text is a cron expression; did you mean {meant}?")
     meant = _probably_meant(value)
     advice = f"did you mean {meant}?" if meant else "give a cron expression, or a Cron, Every, Once or Timetable"
-    raise BadSchedule(f"bad schedule {shown(value)}: {advice}")
+    raise BadSchedule(f"bad schedule {short_repr(value)}: {advice}")
 
 
 def _probably_meant(value: Any) -> str | None:
@@ -44,47 +68,23 @@ def _probably_meant(value: Any) -> str | None:
     return None
 
 
-def is_storable(schedule: Schedule) -> bool:
-    """Whether another process could follow the schedule from its spec alone."""
-    return not isinstance(schedule, Timetable) or isinstance(schedule.days, StorableDays)
-
-
-def to_spec(schedule: Schedule) -> dict[str, Any]:
-    """The canonical JSON form. Equal schedules have equal specs."""
-    return schedule._spec() | ({"tz": schedule.tz} if schedule.tz else {})
-
-
 def from_spec(spec: object) -> Schedule:
     """The inverse of `to_spec`. Whatever is wrong with `spec`, the error is a `BadSchedule`."""
     if not isinstance(spec, Mapping):
-        raise BadSchedule(f'bad schedule {shown(spec)}: give an object such as {{"cron": "30 2 * * *"}}')
+        raise BadSchedule(f'bad schedule {short_repr(spec)}: give an object such as {{"cron": "30 2 * * *"}}')
     if spec.get("at_start") is True and spec.keys() <= {"at_start", "tz"}:
         return AtStart()  # not among the kinds, so that no message offers it
-    kinds = [kind for kind in _KINDS if kind in spec]
-    allowed = {*kinds, *_KINDS[kinds[0]]} if len(kinds) == 1 else set(_KINDS).union(*_KINDS.values())
+    kinds = [kind for kind in KINDS if kind in spec]
+    allowed = {key for kind in (kinds if len(kinds) == 1 else KINDS) for key in (kind, "tz", *KINDS[kind].companions)}
     for key in spec:
         if key not in allowed:
             raise BadSchedule(unknown("schedule key", key, allowed))
     if len(kinds) != 1:
-        raise BadSchedule(f"bad schedule {shown(spec)}: give exactly one of {', '.join(map(repr, _KINDS))}")
+        raise BadSchedule(f"bad schedule {short_repr(spec)}: give exactly one of {', '.join(map(repr, KINDS))}")
     try:
-        return _build(kinds[0], spec)
+        return KINDS[kinds[0]].build(spec)
     except BadInput as error:
         raise BadSchedule(str(error)) from None
-
-
-def _build(kind: str, spec: Mapping[str, Any]) -> Schedule:
-    tz = spec.get("tz")
-    if kind == "cron":
-        return Cron(spec["cron"], tz=tz)
-    if kind == "every":
-        return Every(spec["every"], spec.get("anchor"), after_finish=spec.get("after_finish", False), tz=tz)
-    if kind == "at":
-        return Once(spec["at"], tz=tz)
-    times = spec.get("times")
-    if not isinstance(times, list):
-        raise BadSchedule(f'bad times {shown(times)}: give a list such as ["09:00"]')
-    return Timetable(_build_days(spec["days"]), times, tz=tz)
 
 
 def _build_days(spec: object) -> StorableDays | AbsentCallable:
@@ -100,6 +100,6 @@ def _build_days(spec: object) -> StorableDays | AbsentCallable:
         case [("callable", str() as name)]:
             return AbsentCallable(name)
     raise BadSchedule(
-        f'bad days {shown(spec)}: give {{"every_day": true}}, {{"days_of_week": [1, 5]}}, '
+        f'bad days {short_repr(spec)}: give {{"every_day": true}}, {{"days_of_week": [1, 5]}}, '
         '{"days_of_month": [1, -1]} or {"business_days": {"country": "FR", "nth": 1}}'
     )

@@ -7,7 +7,8 @@ from datetime import date, time, tzinfo
 from inspect import iscoroutinefunction
 from typing import Any
 
-from tocsin.errors import BadSchedule, shown
+from tocsin.errors import BadSchedule, short_repr
+from tocsin.schedules.base import Traits
 from tocsin.schedules.days import StorableDays
 from tocsin.schedules.pattern import Days, Pattern, Times
 from tocsin.schedules.wall_clock import WallClockSchedule
@@ -36,14 +37,14 @@ class Timetable(WallClockSchedule):
     ) -> None:
         if not callable(days) or iscoroutinefunction(days):
             raise BadSchedule(
-                f"bad days {shown(days)}: give days_of_week('mon-fri'), say, or a plain function of a date"
+                f"bad days {short_repr(days)}: give days_of_week('mon-fri'), say, or a plain function of a date"
             )
         if getattr(days, "__module__", None) == StorableDays.__module__ and not isinstance(days, StorableDays):
             raise BadSchedule(f"bad days {_name(days)}: call it, as in {_name(days)}(…)")
         given = times if isinstance(times, Iterable) and not isinstance(times, str) else [times]
         readings = tuple(sorted({_read_time(value) for value in given}))
         if not readings:
-            raise BadSchedule(f"bad times {shown(times)}: give at least one, such as '09:00'")
+            raise BadSchedule(f"bad times {short_repr(times)}: give at least one, such as '09:00'")
         seconds = [reading.hour * 3600 + reading.minute * 60 + reading.second for reading in readings]
         pattern = Pattern(days if isinstance(days, StorableDays) else _AskedDays(days), Times(seconds))
         super().__init__(tz, days=days, times=readings, _pattern=pattern)
@@ -51,6 +52,9 @@ class Timetable(WallClockSchedule):
     @property
     def _time_texts(self) -> list[str]:
         return [time_of_day(second) for second in self._pattern.times.starts]
+
+    def _traits(self) -> Traits:
+        return Traits(is_storable=isinstance(self.days, StorableDays))
 
     def _words(self) -> str:
         days = self.days.words() if isinstance(self.days, StorableDays) else f"on days chosen by {_name(self.days)}"
@@ -71,7 +75,9 @@ class AbsentCallable:
     name: str
 
     def __call__(self, day: date) -> bool:
-        raise BadSchedule(f"days are chosen by {shown(self.name)}, which only the program that declares the job has")
+        raise BadSchedule(
+            f"days are chosen by {short_repr(self.name)}, which only the program that declares the job has"
+        )
 
 
 @dataclass(frozen=True)
@@ -93,4 +99,4 @@ def _read_time(value: object) -> time:
         return value.replace(fold=0)
     if isinstance(value, str) and (match := _TIME.fullmatch(value.strip())):
         return time(int(match[1]), int(match[2]), int(match[3] or 0))
-    raise BadSchedule(f"bad time of day {shown(value)}: write it like '09:00' or '17:30:15', with no offset")
+    raise BadSchedule(f"bad time of day {short_repr(value)}: write it like '09:00' or '17:30:15', with no offset")

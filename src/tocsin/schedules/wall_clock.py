@@ -7,10 +7,10 @@ fires whenever the clocks show a match instead: twice in a repeated hour, and ne
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
+from tocsin._util.times import from_micros
 from tocsin.schedules.base import Schedule
 from tocsin.schedules.pattern import DAY, Pattern
 from tocsin.schedules.zone_spans import Span, spans
-from tocsin.times import from_micros
 
 _SECOND = 1_000_000
 # A search must end even if a callable never says yes. The rarest cron expression waits 40 years.

@@ -8,8 +8,8 @@ from itertools import pairwise
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
+from tocsin._util.times import from_micros
 from tocsin.schedules.pattern import DAY
-from tocsin.times import from_micros
 
 _BLOCK = 128 * DAY
 

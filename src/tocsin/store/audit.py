@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tocsin.rows import AuditRow
+from tocsin.model.rows import AuditRow
 from tocsin.store.hints import select_unindexed
 from tocsin.store.session import Session
 from tocsin.store.tables import STORED_FIELDS, audit

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from sqlalchemy import ColumnElement, delete, func, select, tuple_
 
-from tocsin.rows import BucketRow
+from tocsin.model.rows import BucketRow
 from tocsin.store.session import Session, chunks
 from tocsin.store.tables import buckets
 
@@ -26,7 +26,7 @@ def with_throttled(db: Session, tasks: Collection[str], limit: int) -> list[Buck
 
 
 def any_throttled(db: Session) -> bool:
-    return bool(db.ask("SELECT 1 FROM tocsin_buckets WHERE namespace = :namespace AND opens_at IS NOT NULL LIMIT 1"))
+    return bool(db.fetch("SELECT 1 FROM tocsin_buckets WHERE namespace = :namespace AND opens_at IS NOT NULL LIMIT 1"))
 
 
 def next_opening(db: Session, after: int) -> int | None:

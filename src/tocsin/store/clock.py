@@ -5,8 +5,8 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Protocol
 
-from tocsin.rows import SECOND
-from tocsin.times import to_micros
+from tocsin._util.times import to_micros
+from tocsin.model.rows import SECOND
 
 TRUSTED_SECONDS = 0.5
 

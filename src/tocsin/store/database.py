@@ -15,15 +15,14 @@ from sqlalchemy.exc import DBAPIError, IntegrityError, SQLAlchemyError
 from tocsin.errors import BadInput, NotFound, StoreError
 from tocsin.store import migrate
 from tocsin.store.clock import Clock, StoreClock
-from tocsin.store.joining import committed, joinable
-from tocsin.store.lender import Lender
+from tocsin.store.handler_transaction import guarded
+from tocsin.store.host_transaction import HANDLER_ACTIONS, HostTransaction, adapt, run_all
 from tocsin.store.location import Location
 from tocsin.store.session import Session
 
 T = TypeVar("T")
-PATIENCE_SECONDS = 60
+RETRY_SECONDS = 60
 MAX_LOST_INSERTS = 20
-_OURS = "tocsin_transaction"
 
 _stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
 
@@ -36,35 +35,39 @@ class Store:
     ) -> None:
         self.location = location
         self.dialect = location.dialect
+        self.has_one_writer = self.dialect.one_writer
         self.namespace = namespace
         self.clock = StoreClock(clock)
         self._idle_limit = idle_limit
         self._create = create
         self._migrated = False
         self._engine = location.pool()
-        self._lender = Lender(self._engine)
         self._process = os.getpid()
-        # Threads of one process queue here and take turns at once, rather than polling SQLite's own lock.
-        self._turn = threading.RLock() if self.dialect.one_writer else None
-        weakref.finalize(self, _close_if_ours, self._lender, self._process)
+        # Threads of one process wait here, which is quicker than polling SQLite's own lock.
+        self._write_lock = threading.RLock() if self.dialect.one_writer else None
+        weakref.finalize(self, _close_if_ours, self._engine, self._process)
         _stores.add(self)
 
-    def twin(self) -> "Store":
+    def with_own_pool(self) -> "Store":
         """The same store through a pool of its own, which no handler can exhaust."""
-        twin = Store(self.location, self.namespace, None, self._idle_limit, create=self._create)
-        twin.clock, twin._migrated = self.clock, self._migrated
+        other = Store(self.location, self.namespace, None, self._idle_limit, create=self._create)
+        other.clock, other._migrated = self.clock, self._migrated
         if self._process == os.getpid():
-            twin._turn = self._turn
-        return twin
+            other._write_lock = self._write_lock
+        return other
 
     def close(self) -> None:
         self._notice_fork()
-        self._lender.close()
+        self._engine.dispose()
 
     @property
     def engine(self) -> Engine:
         self._notice_fork()
         return self._engine
+
+    @property
+    def poll_seconds(self) -> float:
+        return self.dialect.poll_seconds
 
     def read(self, work: Callable[[Session], T]) -> T:
         self.open()
@@ -75,17 +78,23 @@ class Store:
         self.open()
         return self._run(work, writes=True, atomic=atomic)
 
-    def can_join(self, connection: object) -> bool:
-        """False for a caller's connection in autocommit, which has no transaction to keep several writes whole."""
-        conn = joinable(connection)
-        self.location.check_joined(conn)
-        if conn.get_execution_options().get(_OURS) or _holds_sqlite_transaction(conn):
-            return True
-        return not conn.dialect.detect_autocommit_setting(conn.connection.dbapi_connection)  # type: ignore[arg-type]
+    def host_transaction(self, connection: object) -> HostTransaction | None:
+        """None for a connection in autocommit, which has no transaction to keep several writes whole."""
 
-    def join(self, connection: object, work: Callable[[Session], T]) -> T:
+        def is_transactional(conn: Connection) -> bool:
+            self.location.check_joined(conn)
+            if HANDLER_ACTIONS in conn.get_execution_options() or _holds_sqlite_transaction(conn):
+                return True
+            return not conn.dialect.detect_autocommit_setting(conn.connection.dbapi_connection)  # type: ignore[arg-type]
+
+        host = adapt(connection)
+        return host if host.execute(is_transactional) else None
+
+    def join(self, host: HostTransaction, work: Callable[[Session], T]) -> T:
         """Do `work` in the caller's transaction."""
-        conn = joinable(connection)
+        return host.execute(lambda conn: self._join(host, conn, work))
+
+    def _join(self, host: HostTransaction, conn: Connection, work: Callable[[Session], T]) -> T:
         driver = conn.dialect.loaded_dbapi
         try:
             if self.dialect.one_writer:
@@ -99,10 +108,10 @@ class Store:
             if not conn.in_transaction():
                 conn.begin()
             db = self._session(conn, retried=False)
-            if self.dialect.mixes_snapshots and not conn.get_execution_options().get(_OURS):
+            if self.dialect.mixes_snapshots and HANDLER_ACTIONS not in conn.get_execution_options():
                 db.read_outside = self.read
             for _ in range(MAX_LOST_INSERTS):
-                with suppress(IntegrityError, driver.IntegrityError), conn.begin_nested():
+                with suppress(IntegrityError, driver.IntegrityError), host.savepoint():
                     return work(db)
                 db.retried = True
             return work(db)
@@ -110,30 +119,36 @@ class Store:
             raise self._failure(error) from None
 
     @contextmanager
-    def transaction(self, idle_limit: float) -> Iterator[Session]:
-        """A transaction around someone else's code: it is not retried, and that code's errors pass unchanged."""
+    def handler_transaction(self, limit: float, last: Callable[[Session], object]) -> Iterator[Connection]:
+        """Around a handler's code, for `limit` seconds, then `last`. It is not retried, and errors pass through."""
         self.open()
-        conn = self._patiently(lambda _: self._begun(max(idle_limit, self._idle_limit)))
+        conn = self._with_retry(lambda _: self._begun(max(limit, self._idle_limit)))
         with conn:
             try:
-                yield self._session(conn, retried=False)
-                self._patiently(lambda _: conn.connection.dbapi_connection.commit())  # type: ignore[union-attr]
+                with guarded(conn, self.dialect, limit):
+                    yield conn
+                last(self._session(conn, retried=False))
+                self._with_retry(lambda _: conn.connection.dbapi_connection.commit())  # type: ignore[union-attr]
             except BaseException:
                 conn.invalidate()
                 raise
-            committed(conn)
+            run_all(conn.get_execution_options()[HANDLER_ACTIONS])
 
     def listen(self, hear: Callable[[str], None], stop: threading.Event) -> None:
         if self.location.in_memory:
             stop.wait()
         else:
-            self._patiently(lambda _: self.dialect.listen(self.engine, self.namespace, hear, stop))
+            self._with_retry(lambda _: self.dialect.listen(self.engine, self.namespace, hear, stop))
 
     def format(self) -> int:
         """The last migration applied, or 0. It creates nothing."""
         if self.location.path is not None and not self.location.path.exists():
             return 0
         return self._run(lambda db: migrate.version(db.conn), writes=self.location.in_memory, atomic=False)
+
+    def pending_sql(self, current: int) -> str:
+        """What `open` would run on a store of that format."""
+        return migrate.as_sql(self.dialect, current)
 
     def open(self) -> None:
         """Create or upgrade the tables, once."""
@@ -152,14 +167,13 @@ class Store:
         """The connections and the lock belong to the process that we were forked from."""
         if self._process != os.getpid():
             self._engine.dispose(close=False)
-            self._lender = Lender(self._engine)
-            self._process, self._turn = os.getpid(), self._turn and threading.RLock()
-            weakref.finalize(self, _close_if_ours, self._lender, self._process)
+            self._process, self._write_lock = os.getpid(), self._write_lock and threading.RLock()
+            weakref.finalize(self, _close_if_ours, self._engine, self._process)
 
     def _run(self, work: Callable[[Session], T], *, writes: bool, atomic: bool) -> T:
         def attempt(tries: int) -> T:
             self._notice_fork()
-            with self._turn if writes and self._turn else nullcontext(), self._lender.connection() as conn:
+            with self._write_lock if writes and self._write_lock else nullcontext(), self._engine.connect() as conn:
                 try:
                     if atomic:
                         conn.begin()
@@ -172,10 +186,10 @@ class Store:
                     raise
                 return result
 
-        return self._patiently(attempt)
+        return self._with_retry(attempt)
 
     def _begun(self, idle_limit: float) -> Connection:
-        conn = self.engine.connect().execution_options(**{_OURS: True})
+        conn = self.engine.connect().execution_options(**{HANDLER_ACTIONS: list[object]()})
         try:
             conn.begin()
             self.dialect.begin(conn, idle_limit)
@@ -197,8 +211,8 @@ class Store:
             if not isinstance(error, Exception):
                 conn.invalidate()
 
-    def _patiently(self, attempt: Callable[[int], T]) -> T:
-        deadline, tries, lost_inserts = time.monotonic() + PATIENCE_SECONDS, 0, 0
+    def _with_retry(self, attempt: Callable[[int], T]) -> T:
+        deadline, tries, lost_inserts = time.monotonic() + RETRY_SECONDS, 0, 0
         driver = self.engine.dialect.loaded_dbapi
         while True:
             try:
@@ -231,9 +245,9 @@ def _cause(error: BaseException) -> BaseException:
     return error.orig if isinstance(error, DBAPIError) and error.orig is not None else error
 
 
-def _close_if_ours(lender: Lender, process: int) -> None:
+def _close_if_ours(engine: Engine, process: int) -> None:
     if process == os.getpid():
-        lender.close()
+        engine.dispose()
 
 
 def _before_fork() -> None:
@@ -242,9 +256,6 @@ def _before_fork() -> None:
             # SQLite's locks belong to a process. A child that inherits an open file trusts locks that it does not
             # hold, and what it commits is lost when the parent checkpoints and deletes the log.
             store.close()
-        else:
-            # A child would return the kept connection as it exits, and a full pool would close it under the parent.
-            store._lender.give_back()
 
 
 if hasattr(os, "register_at_fork"):

@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Select, exists, func, select
 
-from tocsin.rows import SUCCEEDED
+from tocsin.model.rows import SUCCEEDED
 from tocsin.store.session import Session
 from tocsin.store.tables import history, queue
 
@@ -56,6 +56,6 @@ def excess_of_results(db: Session, source: int, gather: int) -> str | None:
 def _excess(db: Session, size: int, escapes: int) -> str | None:
     limit, name = LARGEST_VALUE, "the store's limit for one value"
     if db.conn.dialect.name in ("mysql", "mariadb"):
-        limit, name = db.ask("SELECT @@max_allowed_packet")[0][0], "the server's max_allowed_packet"
+        limit, name = db.fetch("SELECT @@max_allowed_packet")[0][0], "the server's max_allowed_packet"
     fits = size + escapes + REST_OF_ROW <= limit
     return None if fits else f"{size:,} bytes, too much for {name} ({limit:,} bytes): pass ids in place of the data"

@@ -1,6 +1,5 @@
 """From what a user gives as `store` to pools of connections."""
 
-import re
 import sqlite3
 import time
 import uuid
@@ -9,15 +8,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, QueuePool, create_engine, event, make_url
+from sqlalchemy import Connection, Engine, QueuePool, create_engine, event
 from sqlalchemy.exc import ArgumentError, DisconnectionError
 
-from tocsin.errors import BadInput, shown, unknown
-from tocsin.extras import needs_extra
+from tocsin._util.extras import needs_extra
+from tocsin.errors import BadInput, unknown
 from tocsin.store.dialects.base import Dialect
 from tocsin.store.dialects.mysql import MySQL
 from tocsin.store.dialects.postgres import PostgreSQL
 from tocsin.store.dialects.sqlite import SQLite
+from tocsin.store.urls import EXAMPLES, parse_store_url
 
 _DIALECTS: dict[str, Dialect] = {
     "sqlite": SQLite(),
@@ -26,40 +26,16 @@ _DIALECTS: dict[str, Dialect] = {
     "mysql": MySQL(),
     "mariadb": MySQL(),
 }
-_EXAMPLES = "write it like sqlite:///tocsin.db, postgresql://host/database or mysql://host/database"
 _STORE = "tocsin_store"  # on a connection that is known to reach it
 _OF_ASYNC_DRIVERS = ("async_fallback", "prepared_statement_cache_size", "statement_cache_size")
 _PING_AFTER_SECONDS = 0.9  # under the one second after which MySQL may have dropped an idle connection
-
-
-def _parse(store: object) -> URL:
-    if isinstance(engine_url := getattr(store, "url", store), URL):
-        return engine_url
-    if not isinstance(store, str):
-        raise BadInput(f"bad store of type {type(store).__name__}: give a URL, a SQLAlchemy Engine or 'memory'")
-    text = store.strip()
-    if text.lower() == "memory":
-        return make_url("sqlite://")
-    # The rest of such a password would be taken for the host or the database, and shown in messages.
-    if re.match(r"[^/]*//[^:/]*:[^@]*@[^=]*@", text):
-        raise BadInput("bad store URL: write an @ in the password as %40")
-    try:
-        return make_url(text)
-    except (ArgumentError, ValueError):
-        raise BadInput(f"bad store URL {shown(_without_password(text))}: {_EXAMPLES}") from None
-
-
-def _without_password(text: str) -> str:
-    """Text that is no URL, less whatever may be a password."""
-    text = re.sub(r"(?is)((?:password|passwd|pwd)\s*=).*", r"\1***", text[:1000])
-    return re.sub(r"(?s)^(\w[\w+]*:/+)?.*@", r"\1***@", text) if "@" in text else re.sub(r":(?!/).+", ":***", text)
 
 
 class Location:
     """Where the store is. Making one does no I/O."""
 
     def __init__(self, store: object) -> None:
-        url = _parse(store)
+        url = parse_store_url(store)
         kind = url.drivername.lower().partition("+")[0]
         if kind not in _DIALECTS:
             raise BadInput(f"bad store URL: {unknown('database', kind, _DIALECTS)}")
@@ -72,7 +48,7 @@ class Location:
                 f"bad store URL 'sqlite://{url.host}': a file takes three slashes, as in sqlite:///tocsin.db"
             )
         if kind in ("mysql", "mariadb") and not url.database:
-            raise BadInput(f"bad store URL: it names no database; {_EXAMPLES}")
+            raise BadInput(f"bad store URL: it names no database; {EXAMPLES}")
         self.path = None
         if kind == "sqlite" and not self.in_memory and "uri" not in url.query:
             # Absolute, so that a later change of directory does not move the store.

@@ -8,7 +8,8 @@ from sqlalchemy import Connection, inspect
 
 from tocsin.errors import StoreError
 from tocsin.store import tables
-from tocsin.store.dialects.base import Dialect, plainly
+from tocsin.store.dialects.base import Dialect
+from tocsin.store.dialects.sql import execute_raw
 
 # Each has `upgrade(op)` and `BREAKING`, which says whether older releases can go on working once it is applied.
 MIGRATIONS = ["m001_first"]
@@ -22,7 +23,7 @@ def version(conn: Connection) -> int:
 
 def check_format(conn: Connection) -> int:
     stored, oldest_reader = (
-        plainly(conn, "SELECT version, oldest_reader FROM tocsin_version", {}).fetchall() or [(0, 0)]
+        execute_raw(conn, "SELECT version, oldest_reader FROM tocsin_version", {}).fetchall() or [(0, 0)]
     )[0]
     if oldest_reader > LATEST:
         raise StoreError(

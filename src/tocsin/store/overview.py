@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Executable, bindparam, case, func, select, union_all
 
-from tocsin.rows import AWAITING, FINISHED, READY, RUNNING, SUCCEEDED, THROTTLED, TIMED, JobRow
+from tocsin.model.rows import AWAITING, FINISHED, READY, RUNNING, SUCCEEDED, THROTTLED, TIMED, JobRow
 from tocsin.store.hints import ours_unindexed, unindexed
 from tocsin.store.jobs import is_failing
 from tocsin.store.runs import in_state
-from tocsin.store.session import Session, word
+from tocsin.store.session import Session, constant
 from tocsin.store.tables import history, jobs, queue
 
 # Each further index on the history slows every run, so none orders it by the time of finishing. Recent ends are looked
@@ -18,7 +18,7 @@ from tocsin.store.tables import history, jobs, queue
 LOOKED_BACK = 5_000
 
 
-class Trace(NamedTuple):
+class RunSummary(NamedTuple):
     """As much of a run as a picture needs."""
 
     job: str
@@ -27,7 +27,7 @@ class Trace(NamedTuple):
     listed_at: int
 
 
-class Spread(NamedTuple):
+class Timing(NamedTuple):
     """A time, in microseconds, over the runs for which it is known."""
 
     runs: int
@@ -35,19 +35,19 @@ class Spread(NamedTuple):
     most: int
 
 
-class Tally(NamedTuple):
+class TaskTotals(NamedTuple):
     """The runs of one task that ended one way."""
 
     task: str
     state: str
     runs: int
-    duration: Spread
-    lateness: Spread
+    duration: Timing
+    lateness: Timing
 
 
 def jobs_by_state(db: Session) -> dict[str, int]:
     """The active jobs, which are most, are in no index of states: they are what is left."""
-    query = select(jobs.c.state, func.count()).where(db.ours(jobs), jobs.c.state != word("active"))
+    query = select(jobs.c.state, func.count()).where(db.ours(jobs), jobs.c.state != constant("active"))
     counts = {state: int(count) for state, count in db.rows(query.group_by(jobs.c.state))}
     active = db.scalar(select(func.count()).where(db.ours(jobs))) - sum(counts.values())
     return counts | {"active": active} if active > 0 else counts
@@ -79,7 +79,7 @@ def count_awaiting(db: Session) -> int:
 def backlog(db: Session, now: int) -> tuple[int, int | None]:
     """How many runs are due and wait only for a worker or a limit, and since when the oldest has."""
     due = select(func.count(), func.min(queue.c.queue_at)).where(db.ours(queue), queue.c.queue_at <= now)
-    found = [db.rows(due.where(queue.c.state == word(state)))[0] for state in (TIMED, READY, THROTTLED)]
+    found = [db.rows(due.where(queue.c.state == constant(state)))[0] for state in (TIMED, READY, THROTTLED)]
     return sum(count for count, _ in found), min((oldest for count, oldest in found if count), default=None)
 
 
@@ -98,7 +98,7 @@ def _reach(db: Session, count: int, *conditions: ColumnElement[bool]) -> int | N
     return listed_at
 
 
-def tallies(db: Session, since: int) -> list[Tally]:
+def task_totals(db: Session, since: int) -> list[TaskTotals]:
     """The totals of the runs that finished after `since`."""
     run = history.c
     duration = run.finished_at - run.started_at
@@ -114,7 +114,7 @@ def tallies(db: Session, since: int) -> list[Tally]:
         query = query.where(db.ours(history), *ended, run.finished_at > since)
         for name, *numbers in db.rows(query if reach is None else query.where(run.listed_at >= min(reach, since))):
             count, *times = (int(number or 0) for number in numbers)
-            found.append(Tally(name, state, count, Spread(*times[:3]), Spread(*times[3:])))
+            found.append(TaskTotals(name, state, count, Timing(*times[:3]), Timing(*times[3:])))
     return found
 
 
@@ -132,7 +132,7 @@ def _newest_of_each(count: int) -> Executable:
     return union_all(*map(newest, range(count)))
 
 
-def traces(db: Session, names: Sequence[str], since: int, until: int, each: int) -> list[Trace]:
+def recent_runs(db: Session, names: Sequence[str], since: int, until: int, each: int) -> list[RunSummary]:
     """The newest `each` finished runs of these jobs within a span, and their runs under way; oldest first."""
     if not names:
         return []
@@ -142,4 +142,4 @@ def traces(db: Session, names: Sequence[str], since: int, until: int, each: int)
     values = {f"job{index}": name for index, name in enumerate(names)}
     span = {"namespace": db.namespace, "since": since, "until": until, "each": each}
     found += db.conn.execute(_newest_of_each(len(names)), values | span).all()
-    return sorted({row[1]: Trace(*row) for row in found}.values(), key=lambda trace: (trace.listed_at, trace.id))
+    return sorted({row[1]: RunSummary(*row) for row in found}.values(), key=lambda run: (run.listed_at, run.id))

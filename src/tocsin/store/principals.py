@@ -1,6 +1,6 @@
 """Statements on the jobs of one principal."""
 
-from tocsin.rows import JobRow
+from tocsin.model.rows import JobRow
 from tocsin.store.session import Session
 from tocsin.store.tables import jobs
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Select, delete, exists, func, select, update
 
-from tocsin.rows import AWAITING, LINED_UP, READY, RUNNING, THROTTLED, RunRow
-from tocsin.store.dialects.base import Claim, Success, claimable
+from tocsin.model.rows import AWAITING, LINED_UP, READY, RUNNING, THROTTLED, RunRow
+from tocsin.store.claiming.base import Claim, Success, claimable
 from tocsin.store.hints import unindexed
-from tocsin.store.session import Session, chunks, word
+from tocsin.store.session import Session, chunks, constant
 from tocsin.store.tables import history, queue
 
 
@@ -48,7 +48,7 @@ def lock_of_jobs(db: Session, jobs: Sequence[str]) -> list[RunRow]:
     return lock(db, [id for piece in chunks(jobs) for id in db.current_ids(query.where(db.among(queue.c.job, piece)))])
 
 
-def lock_line(db: Session, job: str, limit: int | None) -> list[RunRow]:
+def lock_lined_up(db: Session, job: str, limit: int | None) -> list[RunRow]:
     lined_up = select(queue.c.id).where(db.ours(queue), queue.c.job == job, queue.c.state == LINED_UP)
     return lock(db, db.current_ids(lined_up.order_by(queue.c.id).limit(limit)))
 
@@ -72,7 +72,7 @@ def ids_owned_after(db: Session, owner: int, after: int, limit: int) -> list[int
 
 def owners(db: Session) -> set[int]:
     # The namespace is not a condition, or a planner would be tempted by an index that lists every waiting run.
-    found = db.ask("SELECT owner, min(namespace) FROM tocsin_queue WHERE owner > 0 GROUP BY owner")
+    found = db.fetch("SELECT owner, min(namespace) FROM tocsin_queue WHERE owner > 0 GROUP BY owner")
     return {owner for owner, namespace in found if namespace == db.namespace}
 
 
@@ -85,16 +85,18 @@ def claims(db: Session, ids: Sequence[int]) -> dict[int, tuple[int | None, int]]
 
 
 def timed_out(db: Session, now: int, limit: int) -> list[RunRow]:
-    return db.load(RunRow, db.select(queue, queue.c.state == word(AWAITING), queue.c.expires_at <= now).limit(limit))
+    return db.load(
+        RunRow, db.select(queue, queue.c.state == constant(AWAITING), queue.c.expires_at <= now).limit(limit)
+    )
 
 
 def next_timeout(db: Session) -> int | None:
-    timeout: int | None = db.ask(f"SELECT {_NEXT_TIMEOUT}")[0][0]
+    timeout: int | None = db.fetch(f"SELECT {_NEXT_TIMEOUT}")[0][0]
     return timeout
 
 
 def next_timer(db: Session) -> int | None:
-    timer: int | None = db.ask(f"SELECT {_NEXT_TIMER}")[0][0]
+    timer: int | None = db.fetch(f"SELECT {_NEXT_TIMER}")[0][0]
     return timer
 
 
@@ -104,7 +106,7 @@ def peek(db: Session, claim: Claim) -> tuple[int | None, int | None, bool]:
     while True:
         # One index probe for each foreign task in the way, however many of its runs wait.
         start = tasks[wanted] if tasks else ""
-        [(timer, review_at, first)] = db.ask(_PEEK, start=start, owner=claim.owner, due_by=claim.due_by)
+        [(timer, review_at, first)] = db.fetch(_PEEK, start=start, owner=claim.owner, due_by=claim.due_by)
         wanted = len(tasks) if first is None else bisect_left(tasks, first)
         if wanted == len(tasks) or tasks[wanted] == first:
             return timer, review_at, wanted < len(tasks)
@@ -112,22 +114,22 @@ def peek(db: Session, claim: Claim) -> tuple[int | None, int | None, bool]:
 
 def lock_ready(db: Session, claim: Claim) -> list[RunRow]:
     if claim.promoting:
-        db.dialect.promote(db.conn, db.namespace, claim.due_by)
-    return [RunRow(*values) for values in db.dialect.ready(db.conn, db.namespace, claim)]
+        db.dialect.claiming.promote(db.conn, db.namespace, claim.due_by)
+    return [RunRow(*values) for values in db.dialect.claiming.ready(db.conn, db.namespace, claim)]
 
 
 def claim_fast(db: Session, claim: Claim) -> list[RunRow]:
-    assert db.dialect.fast is not None
-    return [RunRow(*values) for values in db.dialect.fast.claim(db.conn, db.namespace, claim)]
+    assert db.dialect.claiming.fast is not None
+    return [RunRow(*values) for values in db.dialect.claiming.fast.claim(db.conn, db.namespace, claim)]
 
 
 def succeed_fast(db: Session, successes: Sequence[Success]) -> int:
-    assert db.dialect.fast is not None
-    return db.dialect.fast.succeed(db.conn, successes)
+    assert db.dialect.claiming.fast is not None
+    return db.dialect.claiming.fast.succeed(db.conn, successes)
 
 
 def _throttled(task: str, bucket: str | None = None) -> list[ColumnElement[bool]]:
-    conditions = [queue.c.state == word(THROTTLED), queue.c.task == task]
+    conditions = [queue.c.state == constant(THROTTLED), queue.c.task == task]
     return conditions if bucket is None else [*conditions, queue.c.bucket == bucket]
 
 
@@ -147,7 +149,7 @@ def unthrottle(db: Session, task: str) -> None:
 
 
 def running_by_bucket(db: Session, tasks: Collection[str]) -> dict[tuple[str, str], int]:
-    bucket = func.coalesce(queue.c.bucket, word(""))
+    bucket = func.coalesce(queue.c.bucket, constant(""))
     query = select(queue.c.task, bucket, func.count()).where(queue.c.owner > 0, queue.c.state == RUNNING)
     query = query.where(db.ours(queue)).with_hint(queue, "FORCE INDEX (tocsin_queue_owned)", "mysql")
     return {(task, name): n for task, name, n in db.rows(query.group_by(queue.c.task, bucket)) if task in tasks}

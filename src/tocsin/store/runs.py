@@ -5,9 +5,9 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Select, Table, and_, or_, select
 
-from tocsin.rows import AWAITING, FINISHED, PENDING, RUNNING, SUCCEEDED, RunRow
+from tocsin.model.rows import AWAITING, FINISHED, PENDING, RUNNING, SUCCEEDED, RunRow
 from tocsin.store.hints import ours_unindexed, select_unindexed, unindexed
-from tocsin.store.session import Session, chunks, word
+from tocsin.store.session import Session, chunks, constant
 from tocsin.store.tables import history, jobs, queue
 
 Place = tuple[int, int]  # in listings: `listed_at`, then the id
@@ -40,10 +40,10 @@ def in_state(table: Table, state: str) -> list[ColumnElement[bool]]:
     if state == "pending":
         return [table.c.state.in_(sorted(PENDING))]
     if state == RUNNING:
-        return [table.c.state == word(RUNNING), table.c.owner > 0]
+        return [table.c.state == constant(RUNNING), table.c.owner > 0]
     if state in FINISHED - {SUCCEEDED}:
-        return [table.c.state == state, table.c.state != word(SUCCEEDED)]
-    return [table.c.state == word(SUCCEEDED if state == SUCCEEDED else AWAITING)]
+        return [table.c.state == state, table.c.state != constant(SUCCEEDED)]
+    return [table.c.state == constant(SUCCEEDED if state == SUCCEEDED else AWAITING)]
 
 
 def listing(

@@ -10,7 +10,9 @@ from sqlalchemy import ColumnElement, Connection, Executable, Select, Table, lit
 from sqlalchemy.exc import SQLAlchemyError
 
 from tocsin.store.clock import StoreClock
-from tocsin.store.dialects.base import Dialect, Values, plainly
+from tocsin.store.dialects.base import Dialect
+from tocsin.store.dialects.batches import Values
+from tocsin.store.dialects.sql import execute_raw
 from tocsin.store.tables import ROW_TYPES, STORED_FIELDS
 
 T = TypeVar("T")
@@ -23,7 +25,7 @@ def chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
         yield items[start : start + CHUNK]
 
 
-def word(value: str) -> ColumnElement[str]:
+def constant(value: str) -> ColumnElement[str]:
     """One of our own constants as a literal, since a partial index is matched against the statement's text."""
     return literal_column(f"'{value}'")
 
@@ -52,6 +54,8 @@ def _in_namespace(table: Table, namespace: str) -> ColumnElement[bool]:
 
 
 class Session:
+    """A connection and a namespace, with helpers to read and write whole rows. Every statement takes one as `db`."""
+
     def __init__(self, conn: Connection, dialect: Dialect, namespace: str, clock: StoreClock, retried: bool) -> None:
         self.conn = conn
         self.dialect = dialect
@@ -67,11 +71,11 @@ class Session:
 
     def now(self) -> int:
         sql = self.dialect.clock_sql
-        return self.clock.now((lambda: int(self.ask(sql)[0][0])) if sql else None)
+        return self.clock.now((lambda: int(self.fetch(sql)[0][0])) if sql else None)
 
-    def ask(self, sql: str, **parameters: object) -> Sequence[Values]:
+    def fetch(self, sql: str, **parameters: object) -> Sequence[Values]:
         """For the few small queries that are asked all day. Their SQL may use `:namespace`."""
-        rows: Sequence[Values] = plainly(self.conn, sql, parameters | {"namespace": self.namespace}).fetchall()
+        rows: Sequence[Values] = execute_raw(self.conn, sql, parameters | {"namespace": self.namespace}).fetchall()
         return rows
 
     def ours(self, table: Table) -> ColumnElement[bool]:

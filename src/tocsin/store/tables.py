@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import BigInteger, Column, Index, Integer, MetaData, String, Table, Text, text
 from sqlalchemy.dialects.mysql import LONGTEXT
 
-from tocsin.rows import AuditRow, BucketRow, InstanceRow, JobRow, RunRow, TaskRow
+from tocsin.model.rows import AuditRow, BucketRow, InstanceRow, JobRow, RunRow, TaskRow
 
 metadata = MetaData()
 

@@ -3,8 +3,8 @@
 import sys
 from typing import TYPE_CHECKING
 
-from tocsin.errors import BadInput, shown
-from tocsin.extras import needs_extra
+from tocsin._util.extras import needs_extra
+from tocsin.errors import BadInput, short_repr
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -22,13 +22,13 @@ def create_app(app: "Scheduler", auth: "Auth | None" = None) -> "FastAPI":
     TOCSIN_WEB_TOKEN, an operator's token is made and printed.
     """
     with needs_extra("web", "the dashboard"):
-        from tocsin.web.access import Doorman, configured_token, new_token
+        from tocsin.web.access import Authenticator, configured_token, new_token
         from tocsin.web.application import build
 
     if auth is not None and not callable(auth):
-        raise BadInput(f"bad auth {shown(auth)}: give a function of the request")
+        raise BadInput(f"bad auth {short_repr(auth)}: give a function of the request")
     token = configured_token()
     if token is None and auth is None:
         token = new_token()
         print(f"Tocsin's dashboard opens with this after its address: /?token={token}", file=sys.stderr, flush=True)
-    return build(app, Doorman(token, auth))
+    return build(app, Authenticator(token, auth))

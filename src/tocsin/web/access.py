@@ -13,9 +13,9 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 
-from tocsin.errors import shown
+from tocsin._util.sizes import one_line
+from tocsin.errors import short_repr
 from tocsin.guard import Caller
-from tocsin.sizes import one_line
 
 Answer = str | Caller | None
 Auth = Callable[[Request], Answer | Awaitable[Answer]]
@@ -67,7 +67,7 @@ def _same(given: str, expected: str) -> bool:
     return hmac.compare_digest(given.strip().encode(errors="replace"), expected.encode(errors="replace"))
 
 
-class Doorman:
+class Authenticator:
     """Knows the operator's token, and asks the host's `auth` about whoever does not have it."""
 
     def __init__(self, token: str | None, auth: Auth | None) -> None:
@@ -100,7 +100,7 @@ class Doorman:
         if isinstance(answer, Caller):
             return Visitor("caller", actor, answer)
         if answer not in ("operator", "reader"):
-            raise TypeError(f"auth returned {shown(answer)}: it must give 'operator', 'reader', a Caller or None")
+            raise TypeError(f"auth returned {short_repr(answer)}: it must give 'operator', 'reader', a Caller or None")
         return Visitor(answer, one_line(getattr(request.state, "actor", None) or actor)[:200].strip())
 
     def sign_in(self, request: Request, response: Response) -> Response:

@@ -8,8 +8,9 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
 
 from tocsin.errors import BadInput, unknown
-from tocsin.policy import Policy
-from tocsin.records import AuditEntry, Run
+from tocsin.guard.caller import submit
+from tocsin.model.policy import Policy
+from tocsin.model.records import AuditEntry, Run
 from tocsin.schedules import from_spec
 from tocsin.web.api_shapes import (
     JOB_BODY,
@@ -26,7 +27,7 @@ from tocsin.web.api_shapes import (
     only,
     page,
 )
-from tocsin.web.masking import shown_to
+from tocsin.web.masking import visible_to
 from tocsin.web.parameters import App, Operator, Who
 
 router = APIRouter(tags=["jobs"])
@@ -53,14 +54,14 @@ def list_jobs(
         found = app.jobs(
             state=state, group=group, task=task, principal=principal, search=search, after=after, limit=limit + 1
         )
-    return page(request, shown_to(who, app, *found), limit, "after", "name")
+    return page(request, visible_to(who, app, *found), limit, "after", "name")
 
 
 @router.post("/jobs", status_code=201, response_model=Job, openapi_extra={"requestBody": JOB_BODY})
 def add_job(app: App, who: Who, body: Annotated[Any, Body()]) -> Response:
     """Add a job, or replace the added job of that name."""
     if who.caller:
-        return one(who.caller._submit(body)[0], 201)
+        return one(submit(who.caller, body)[0], 201)
     try:
         job = NewJob.model_validate(body)
     except ValidationError as error:
@@ -73,7 +74,7 @@ def add_job(app: App, who: Who, body: Annotated[Any, Body()]) -> Response:
 
 @router.get("/jobs/{name:path}", response_model=Job)
 def get_job(app: App, who: Who, name: str) -> Response:
-    return one(shown_to(who, app, (who.caller or app).get_job(name))[0])
+    return one(visible_to(who, app, (who.caller or app).get_job(name))[0])
 
 
 @router.delete("/jobs/{name:path}", status_code=204)
@@ -149,7 +150,7 @@ def _is_everything(selection: Selection) -> bool:
 def job_stats(app: App, who: Who, name: str) -> Response:
     """A job's totals, with durations in seconds."""
     stats = app.stats(name)
-    return one(replace(stats, last_run=stats.last_run and shown_to(who, app, stats.last_run)[0]))
+    return one(replace(stats, last_run=stats.last_run and visible_to(who, app, stats.last_run)[0]))
 
 
 @router.get("/audit", response_model=list[AuditEntry])

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Request, Response
 
 from tocsin.guard.caller import Status
-from tocsin.records import Health, Instance, Run, TaskInfo
+from tocsin.model.records import Health, Instance, Run, TaskInfo
 from tocsin.scheduler import checks
 from tocsin.web.api_shapes import Limit, NewRun, many, one, only, page
-from tocsin.web.masking import shown_to
+from tocsin.web.masking import visible_to
 from tocsin.web.parameters import App, Operator, Who
 
 router = APIRouter(tags=["runs"])
@@ -33,7 +33,7 @@ def list_runs(
         found = who.caller.runs(job, state=state, before=last, limit=limit + 1)
     else:
         found = app.runs(job, task, state, limit + 1, before, parent=parent)
-    return page(request, shown_to(who, app, *found), limit, "before", "id")
+    return page(request, visible_to(who, app, *found), limit, "before", "id")
 
 
 @router.post("/runs", status_code=201, response_model=Run)
@@ -45,7 +45,7 @@ def enqueue(app: App, _: Operator, body: NewRun) -> Response:
 
 @router.get("/runs/{run_id}", response_model=Run)
 def get_run(app: App, who: Who, run_id: int) -> Response:
-    return one(shown_to(who, app, app.get_run(run_id))[0])
+    return one(visible_to(who, app, app.get_run(run_id))[0])
 
 
 @router.post("/runs/{run_id}/cancel", response_model=Run)

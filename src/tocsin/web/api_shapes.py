@@ -8,8 +8,8 @@ from fastapi import Depends, Query, Request
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, Field, create_model
 
-from tocsin import records
 from tocsin.errors import BadInput, unknown
+from tocsin.model import records
 from tocsin.web.access import inner_path
 from tocsin.web.problems import Json
 from tocsin.web.rendering import link
@@ -102,7 +102,7 @@ async def _only_declared(request: Request) -> None:
 
 ROUTE_DEFAULTS: dict[str, Any] = {
     "responses": {"4XX": {"model": Error}, 503: {"model": Error}},
-    # The bearer scheme is there for the document; the gate does the checking.
+    # The bearer scheme is there for the document; the middleware does the checking.
     "dependencies": [Depends(HTTPBearer(auto_error=False)), Depends(_only_declared)],
 }
 

@@ -1,4 +1,4 @@
-"""Puts the routes behind the gate."""
+"""Puts the routes behind the middleware."""
 
 from importlib.metadata import version
 from pathlib import Path
@@ -10,13 +10,13 @@ from starlette.routing import Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import Receive, Scope, Send
 
+from tocsin._util.extras import needs_extra
 from tocsin.errors import TocsinError
-from tocsin.extras import needs_extra
 from tocsin.scheduler import Scheduler
 from tocsin.web import api_jobs, api_runs, changes, monitoring, pages
-from tocsin.web.access import Doorman
+from tocsin.web.access import Authenticator
 from tocsin.web.api_shapes import ROUTE_DEFAULTS
-from tocsin.web.gate import Gate
+from tocsin.web.middleware import AuthMiddleware
 from tocsin.web.problems import Json, Problem, answer
 
 
@@ -31,7 +31,7 @@ class _Mcp:
         await serve_http(caller, scope, receive, send)
 
 
-def build(app: Scheduler, doorman: Doorman) -> FastAPI:
+def build(app: Scheduler, authenticator: Authenticator) -> FastAPI:
     web = FastAPI(
         title="Tocsin",
         summary="Jobs and their runs.",
@@ -46,8 +46,8 @@ def build(app: Scheduler, doorman: Doorman) -> FastAPI:
     )
     for error in (TocsinError, HTTPException, RequestValidationError):
         web.add_exception_handler(error, answer)
-    web.state.scheduler, web.state.doorman = app, doorman
-    web.add_middleware(Gate, doorman=doorman)
+    web.state.scheduler, web.state.authenticator = app, authenticator
+    web.add_middleware(AuthMiddleware, authenticator=authenticator)
     for router in (api_jobs.router, api_runs.router):
         web.include_router(router, prefix="/api/v1", **ROUTE_DEFAULTS)
     for router in (pages.router, changes.router, monitoring.router):

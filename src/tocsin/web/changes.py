@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 
 from tocsin.errors import BadInput, Conflict
 from tocsin.web import pages
-from tocsin.web.access import Doorman
+from tocsin.web.access import Authenticator
 from tocsin.web.parameters import App, Form, Who
 from tocsin.web.problems import Problem, as_problem
 from tocsin.web.rendering import redirect
@@ -25,16 +25,16 @@ def _again(request: Request, error: Exception, form: dict[str, str], page: Calla
 
 @router.post("/sign-in")
 def sign_in(request: Request, form: Form) -> Response:
-    doorman: Doorman = request.app.state.doorman
-    if not doorman.accepts(form.get("token", "")):
+    authenticator: Authenticator = request.app.state.authenticator
+    if not authenticator.accepts(form.get("token", "")):
         raise Problem(401, "wrong_token", "That is not the operator's token.", {"WWW-Authenticate": "Bearer"})
-    return doorman.sign_in(request, redirect(request, "/"))
+    return authenticator.sign_in(request, redirect(request, "/"))
 
 
 @router.post("/sign-out")
 def sign_out(request: Request) -> Response:
-    doorman: Doorman = request.app.state.doorman
-    return doorman.sign_out(request, redirect(request, "/"))
+    authenticator: Authenticator = request.app.state.authenticator
+    return authenticator.sign_out(request, redirect(request, "/"))
 
 
 @router.post("/job/{verb}")

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tocsin.ops.overview import JobView, Trace
-from tocsin.records import Run
-from tocsin.rows import MINUTE, SECOND
-from tocsin.times import from_micros, parse_zone
+from tocsin._util.times import from_micros, parse_zone
+from tocsin.model.records import Run
+from tocsin.model.rows import MINUTE, SECOND
+from tocsin.ops.overview import JobView, RunSummary
 
 HOUR = 60 * MINUTE
 # How far back the timeline looks, and the step of its axis. It looks half as far ahead.
@@ -28,7 +28,7 @@ class Mark(NamedTuple):
     """The runs of a job within one cell of the timeline, shown as the one that most needs a look."""
 
     x: float
-    run: Trace
+    run: RunSummary
     states: Counter[str]
 
 
@@ -64,15 +64,19 @@ class Timeline:
 
     def lane(self, view: JobView) -> Lane:
         cell = self.length // CELLS
-        cells: dict[int, list[Trace]] = defaultdict(list)
-        for trace in view.traces:
-            cells[max(trace.listed_at, self.start) // cell].append(trace)
+        cells: dict[int, list[RunSummary]] = defaultdict(list)
+        for run in view.recent_runs:
+            cells[max(run.listed_at, self.start) // cell].append(run)
         marks = [
-            Mark(self.x(traces[0].listed_at), min(reversed(traces), key=_urgency), Counter(t.state for t in traces))
-            for traces in cells.values()
+            Mark(
+                self.x(recent_runs[0].listed_at),
+                min(reversed(recent_runs), key=_urgency),
+                Counter(t.state for t in recent_runs),
+            )
+            for recent_runs in cells.values()
         ]
         coming = view.coming(self.now, CELLS // 3, cell - 1, self.start + self.length) if view.is_active else []
-        unread = marks[0].x if len(view.traces) >= RUNS_IN_LANE else 0
+        unread = marks[0].x if len(view.recent_runs) >= RUNS_IN_LANE else 0
         return Lane(view, marks, [(self.x(at), at) for at in coming], unread)
 
 
@@ -83,8 +87,8 @@ def fitting_window(views: Sequence[JobView], now: int) -> str:
     return next((name for name in ("5m", "1h") if needed <= WINDOWS[name][0]), "24h")
 
 
-def _urgency(trace: Trace) -> int:
-    return _WORST_FIRST.index(trace.state) if trace.state in _WORST_FIRST else 0
+def _urgency(run: RunSummary) -> int:
+    return _WORST_FIRST.index(run.state) if run.state in _WORST_FIRST else 0
 
 
 class Bar(NamedTuple):

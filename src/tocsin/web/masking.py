@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, TypeVar
 
-from tocsin.ops import overview
-from tocsin.records import Job, Run
+from tocsin._util.schemas import SECRET, STARS, holds_secret, is_secret
+from tocsin.model.records import Job, Run
 from tocsin.scheduler import Scheduler
-from tocsin.schemas import SECRET, STARS, holds_secret, is_secret
+from tocsin.scheduler.queries import Queries
 from tocsin.web.access import Visitor
 from tocsin.web.schema_forms import resolved
 
@@ -16,7 +15,7 @@ Record = TypeVar("Record", Job, Run)
 
 
 def starred(app: Scheduler, records: Sequence[Record]) -> list[Record]:
-    schemas = app._read(partial(overview.schemas_of, tasks={record.task for record in records}))
+    schemas = Queries(app).schemas({record.task for record in records})
     with_secrets = {task for task, schema in schemas.items() if holds_secret(schema)}
     return [
         replace(record, args=_masked(record.args, schemas[record.task])) if record.task in with_secrets else record
@@ -24,7 +23,7 @@ def starred(app: Scheduler, records: Sequence[Record]) -> list[Record]:
     ]
 
 
-def shown_to(who: Visitor, app: Scheduler, *records: Record) -> Sequence[Record]:
+def visible_to(who: Visitor, app: Scheduler, *records: Record) -> Sequence[Record]:
     """Whoever may send a job back with one field changed needs its true arguments."""
     return starred(app, records) if who.role == "reader" else records
 

@@ -6,18 +6,17 @@ history would fall whenever it is pruned, so finished runs are counted over a re
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
 
 from fastapi import APIRouter, Response
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from tocsin.errors import TocsinError
-from tocsin.ops import overview
-from tocsin.ops.overview import Spread, Tally
-from tocsin.records import JOB_STATES
-from tocsin.rows import FINISHED, MINUTE, SECOND
+from tocsin.model.records import JOB_STATES
+from tocsin.model.rows import FINISHED, MINUTE, SECOND
+from tocsin.ops.overview import TaskTotals, Timing
 from tocsin.scheduler import Scheduler
+from tocsin.scheduler.queries import Queries
 from tocsin.web.parameters import App
 from tocsin.web.problems import Json
 
@@ -32,10 +31,10 @@ router = APIRouter()
 def healthz(app: App) -> Response:
     """Open to all, so it names no host, job or error."""
     try:
-        app._read(overview.instances)
+        Queries(app).instances()
     except TocsinError:
         return Json({"ok": False, "problem": "the store cannot be reached"}, 503)
-    if app._local_problems():
+    if Queries(app).local_problems():
         return Json({"ok": False, "problem": "this process's instance is in trouble; its log says why"}, 503)
     return Json({"ok": True})
 
@@ -58,10 +57,10 @@ def _labelled(name: str, meaning: str, labels: list[str], values: Mapping[tuple[
 
 class _Collector:
     def __init__(self, app: Scheduler) -> None:
-        self._app = app
+        self._queries = Queries(app)
 
     def collect(self) -> Iterable[Metric]:
-        figures = self._app._read(overview.figures)
+        figures = self._queries.figures()
         live = [instance for instance in figures.health.instances if instance.live]
         waited = (figures.now - (figures.backlog_since or figures.now)) / SECOND
         yield _gauge("healthy", "1 when `tocsin status` has no problem to report.", figures.health.ok)
@@ -75,13 +74,13 @@ class _Collector:
         yield _gauge("runs_awaiting_input", "Runs that wait for a person.", figures.awaiting_input)
         yield _gauge("backlog_runs", "Runs that are due and wait for a worker or a limit.", figures.backlog)
         yield _gauge("backlog_age_seconds", "How long the oldest of the backlog has been due.", waited)
-        yield from _recent(*self._app._read(partial(overview.tallies, since=figures.now - WINDOW)))
+        yield from _recent(*self._queries.task_totals(figures.now - WINDOW))
 
 
-def _recent(tasks: list[str], tallies: list[Tally]) -> Iterator[Metric]:
+def _recent(tasks: list[str], tallies: list[TaskTotals]) -> Iterator[Metric]:
     labelled = set(tasks[:LABELLED_TASKS])
     runs: dict[tuple[str, ...], int] = {(task, state): 0 for task in sorted(labelled) for state in sorted(FINISHED)}
-    by_task: dict[str, list[Tally]] = defaultdict(list)
+    by_task: dict[str, list[TaskTotals]] = defaultdict(list)
     for tally in tallies:
         task = tally.task if tally.task in labelled else OTHER_TASKS
         runs[task, tally.state] = runs.get((task, tally.state), 0) + tally.runs
@@ -90,7 +89,7 @@ def _recent(tasks: list[str], tallies: list[Tally]) -> Iterator[Metric]:
     for what, meaning in (("duration", "from first start to end"), ("lateness", "from due to first start")):
         values: dict[tuple[str, ...], float] = {}
         for task, parts in by_task.items():
-            spreads: list[Spread] = [getattr(part, what) for part in parts]
+            spreads: list[Timing] = [getattr(part, what) for part in parts]
             if count := sum(spread.runs for spread in spreads):
                 values[task, "mean"] = sum(spread.total for spread in spreads) / count / SECOND
                 values[task, "max"] = max(spread.most for spread in spreads) / SECOND

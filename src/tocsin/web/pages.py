@@ -8,14 +8,15 @@ from typing import Any, TypeVar
 from fastapi import APIRouter, Request, Response
 from pydantic import NonNegativeInt
 
+from tocsin._util.sizes import is_name
+from tocsin._util.times import from_micros
 from tocsin.actions.notify import NOTIFIERS
 from tocsin.errors import NotFound, unknown
+from tocsin.model.records import JOB_STATES, JOB_TROUBLES, RUN_STATES, Run, TaskInfo
 from tocsin.ops import overview
-from tocsin.records import JOB_STATES, JOB_TROUBLES, RUN_STATES, Run, TaskInfo
 from tocsin.rules.review import OVERDUE_AFTER
 from tocsin.scheduler import Scheduler, checks
-from tocsin.sizes import is_name
-from tocsin.times import from_micros
+from tocsin.scheduler.queries import Queries
 from tocsin.web import charts, schema_forms
 from tocsin.web.masking import Record, starred
 from tocsin.web.parameters import App
@@ -46,28 +47,27 @@ def _arguments(app: Scheduler, record: Record) -> Any:
 def _page(request: Request, app: Scheduler, template: str, **values: Any) -> Response:
     """A form that was refused leaves its error and what was typed in the request, and its page shows them."""
     status, refusal = request.scope.get("tocsin.refusal", (200, {}))
-    now = from_micros(app._read(overview.now))
+    now = from_micros(Queries(app).now())
     return render(request, template, status, now, arguments_of=partial(_arguments, app), **values, **refusal)
 
 
 def _past_runs(app: Scheduler, before: int | None, limit: int, **filters: Any) -> list[Run]:
     """Without the runs planned ahead, which would otherwise fill the first pages."""
-    now = from_micros(app._read(overview.now)) + timedelta(microseconds=1)
+    now = from_micros(Queries(app).now()) + timedelta(microseconds=1)
     return app.runs(limit=limit, before=now if before is None else before, **filters)
 
 
 @router.get("/")
 def home(request: Request, app: App, window: str = "", after: str = "") -> Response:
-    figures = app._read(overview.figures)
-    attention = app._read(partial(overview.attention, since=figures.now - 24 * charts.HOUR, limit=FEW))
-    jobs = _paged(
-        app._read(partial(overview.job_views, after=checks.name(after or None, "name"), limit=LANES + 1)), LANES
-    )
+    queries = Queries(app)
+    figures = queries.figures()
+    attention = queries.attention(figures.now - 24 * charts.HOUR, FEW)
+    jobs = _paged(Queries(app).jobs(after=checks.name(after or None, "name"), limit=LANES + 1), LANES)
     troubled = [] if after else attention.failing
     views = [*{view.job.name: view for view in (*troubled, *jobs["rows"])}.values()]
     chosen = checks.word(window or None, "window", charts.WINDOWS)
     timeline = charts.Timeline(figures.now, chosen or charts.fitting_window(views, figures.now))
-    app._read(partial(overview.add_traces, views=views, each=charts.RUNS_IN_LANE, since=timeline.start))
+    Queries(app).add_recent_runs(views=views, each=charts.RUNS_IN_LANE, since=timeline.start)
     overdue = figures.health.overdue
     return _page(
         request,
@@ -76,7 +76,7 @@ def home(request: Request, app: App, window: str = "", after: str = "") -> Respo
         figures=figures,
         problems=[
             problem
-            for problem in (*app._local_problems(), *figures.health.problems)
+            for problem in (*queries.local_problems(), *figures.health.problems)
             if problem not in {f"job {name!r} is overdue" for name in overdue}
         ],
         attention=attention,
@@ -100,11 +100,10 @@ def jobs(request: Request, app: App, search: str = "", state: str = "", group: s
         "group_name": checks.name(group or None, "group"),
         "after": checks.name(after or None, "name"),
     }
-    found = _paged(app._read(partial(overview.job_views, limit=PAGE + 1, **filters)), PAGE)
-    app._read(partial(overview.add_traces, views=found["rows"], each=STRIP))
-    groups = app._read(partial(overview.groups, limit=GROUPS))
-    by_state = app._read(overview.jobs_by_state)
-    counts = dict.fromkeys(STATES, 0) | by_state | app._read(overview.count_troubles)
+    found = _paged(Queries(app).jobs(limit=PAGE + 1, **filters), PAGE)
+    Queries(app).add_recent_runs(views=found["rows"], each=STRIP)
+    groups, (by_state, troubles) = Queries(app).groups(GROUPS), Queries(app).job_counts()
+    counts = dict.fromkeys(STATES, 0) | by_state | troubles
     total = sum(by_state.values())
     return _page(request, app, "jobs.html", jobs=found, groups=groups, counts=counts, total=total, strip=STRIP)
 
@@ -113,7 +112,7 @@ def jobs(request: Request, app: App, search: str = "", state: str = "", group: s
 def job(request: Request, app: App, name: str) -> Response:
     """The name is in the query, since browsers and proxies rewrite paths that hold `..` or `%2F`."""
     try:
-        view = app._read(partial(overview.job_view, name=name))
+        view = Queries(app).job(name)
     except NotFound:
         if is_name(name) and app.runs(name, limit=1):  # its runs outlive it, and link here
             return redirect(request, "/runs", job=name, did="remove")
@@ -124,7 +123,7 @@ def job(request: Request, app: App, name: str) -> Response:
         app,
         "job.html",
         view=view,
-        coming=view.coming(app._read(overview.now), 6),
+        coming=view.coming(Queries(app).now(), 6),
         charts=charts.bars(runs),
         slots=CHARTED,
         runs=_paged(runs, 10),
@@ -174,13 +173,13 @@ def task(request: Request, app: App, name: str) -> Response:
 @router.get("/approvals")
 def approvals(request: Request, app: App, after: str = "", job: str = "") -> Response:
     filters: dict[str, Any] = {"after": checks.name(after or None, "name"), "name": checks.name(job or None, "job")}
-    found = app._read(partial(overview.job_views, state="pending_approval", limit=SHORT_PAGE + 1, **filters))
-    return _page(request, app, "approvals.html", requests=_paged(found, SHORT_PAGE), micros=app._read(overview.now))
+    found = Queries(app).jobs(state="pending_approval", limit=SHORT_PAGE + 1, **filters)
+    return _page(request, app, "approvals.html", requests=_paged(found, SHORT_PAGE), micros=Queries(app).now())
 
 
 @router.get("/instances")
 def instances(request: Request, app: App, skip: NonNegativeInt = 0) -> Response:
-    found = sorted(app._read(overview.instances), key=lambda instance: not instance.live)
+    found = sorted(Queries(app).instances(), key=lambda instance: not instance.live)
     return _page(request, app, "instances.html", instances=_paged(found[skip:], PAGE), skip=skip + PAGE)
 
 

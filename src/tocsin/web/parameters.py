@@ -20,7 +20,7 @@ async def _visitor(request: Request) -> Visitor:
 
 
 async def _operator(request: Request) -> Visitor:
-    """For a verb that a caller lacks, on a path that the gate opens to it."""
+    """For a verb that a caller lacks, on a path that the middleware opens to it."""
     visitor = await _visitor(request)
     if visitor.role != "operator":
         raise Problem(403, "forbidden", "only an operator may do this")
@@ -28,7 +28,7 @@ async def _operator(request: Request) -> Visitor:
 
 
 async def _form(request: Request) -> dict[str, str]:
-    # The gate has bounded the body already.
+    # The middleware has bounded the body already.
     async with request.form(max_files=0, max_part_size=2**31) as form:
         return {name: str(value).replace("\r\n", "\n") for name, value in form.items()}
 

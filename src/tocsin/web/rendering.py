@@ -13,6 +13,7 @@ from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
+from tocsin.scheduler.queries import Queries
 from tocsin.web import wording
 from tocsin.web.access import inner_path, mount_path
 
@@ -45,7 +46,7 @@ def render(
     request: Request, template: str, status: int = 200, /, now: datetime | None = None, **values: Any
 ) -> Response:
     """`now` is the store's time, which a page needs in order to say how long ago something was."""
-    visitor, settings = request.scope.get("tocsin.visitor"), request.app.state.scheduler._settings
+    visitor, settings = request.scope.get("tocsin.visitor"), Queries(request.app.state.scheduler).settings
     query = {name: value for name, value in request.query_params.items() if name not in ("did", "token")}
     page = _templates.get_template(template).render(
         link=partial(link, request),
@@ -55,7 +56,7 @@ def render(
         notice=wording.NOTICES.get(request.query_params.get("did", "")),
         visitor=visitor,
         operates=visitor is not None and visitor.role == "operator",
-        takes_token=request.app.state.doorman.takes_token,
+        takes_token=request.app.state.authenticator.takes_token,
         namespace=settings.namespace,
         zone=settings.tz,
         now=now,

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from tocsin.errors import BadArguments, shown
-from tocsin.schemas import DECIMAL, NULL, is_secret
+from tocsin._util.schemas import DECIMAL, NULL, is_secret
+from tocsin.errors import BadArguments, short_repr
 
 MORE = "more"  # the field for the names that a schema allows but does not list
 _HINTS = {"string": "text", "integer": "whole number", "array": "JSON list", "object": "JSON object"}
@@ -38,7 +38,7 @@ class Field:
             if self.kind == "any":
                 return text
             cause = f"give a {self.hint}" if self.kind in ("integer", "number") else f"it is not JSON: {error}"
-            raise BadArguments(f"bad {self.name} {shown(text)}: {cause}") from None
+            raise BadArguments(f"bad {self.name} {short_repr(text)}: {cause}") from None
 
 
 def fields_of(schema: Mapping[str, Any]) -> list[Field]:
@@ -60,7 +60,7 @@ def read_values(schema: Mapping[str, Any], form: Mapping[str, str]) -> dict[str,
     except ValueError as error:
         raise BadArguments(f"the other arguments are not JSON: {error}") from None
     if not isinstance(values, dict):
-        raise BadArguments(f"bad other arguments {shown(values)}: give a JSON object")
+        raise BadArguments(f"bad other arguments {short_repr(values)}: give a JSON object")
     filled = (field for field in fields_of(schema) if form.get(field.key, "").strip())
     return values | {field.name: field.read(form[field.key]) for field in filled}
 

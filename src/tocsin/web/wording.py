@@ -6,10 +6,10 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any
 
+from tocsin._util.times import from_micros, parse_zone
 from tocsin.errors import TocsinError
-from tocsin.records import args_were_erased
+from tocsin.model.records import args_were_erased
 from tocsin.schedules import Schedule
-from tocsin.times import from_micros, parse_zone
 
 # What a page says after a change. Only the key travels in the link, so no link can put words on a page.
 NOTICES = {

@@ -1,7 +1,6 @@
-"""MySQL 8+ and MariaDB 10.6+. An UPDATE returns no rows there, so every step takes the general, transactional way."""
+"""MySQL 8+ and MariaDB 10.6+."""
 
 import math
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -9,15 +8,10 @@ from typing import Any
 from sqlalchemy import URL, ColumnElement, Connection, Table, false, or_
 
 from tocsin.errors import StoreError
-from tocsin.store import tables
-from tocsin.store.dialects.base import PROMOTED_AT_ONCE, Claim, Dialect, Values, batches, claimable, factor
+from tocsin.store.claiming.mysql import MySQLClaiming
+from tocsin.store.dialects.base import Dialect
+from tocsin.store.dialects.batches import Values, batches, factor
 
-_RUN_COLUMNS = ", ".join(tables.STORED_FIELDS[tables.queue])
-_READY = f"""FROM tocsin_queue FORCE INDEX (tocsin_queue_ready)
-    WHERE namespace = %(namespace)s AND {claimable("%(owner)s", "%(due_by)s")}"""
-_URGENT = "ORDER BY niceness, queue_at, id LIMIT %(limit)s"
-_FIRST_TASK = f"SELECT task {_READY} AND task >= %(start)s ORDER BY task LIMIT 1"
-_TASKS_ONE_BY_ONE = 20
 _LONGEST_LIST = 900
 _LOCK_WAIT_TIMEOUT, _DEADLOCK = 1205, 1213
 
@@ -25,6 +19,7 @@ _LOCK_WAIT_TIMEOUT, _DEADLOCK = 1205, 1213
 class MySQL(Dialect):
     driver = "mysql+pymysql"
     extra = "mysql"
+    claiming = MySQLClaiming()
     mixes_snapshots = True  # in REPEATABLE READ, its default
     poll_seconds = 0.25  # it gives no hints
     clock_sql = "SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
@@ -94,32 +89,3 @@ class MySQL(Dialect):
             "INSERT INTO tocsin_marks (namespace, name) VALUES (%s, %s) ON DUPLICATE KEY UPDATE name = name",
             (namespace, name),
         )
-
-    def ready(self, conn: Connection, namespace: str, claim: Claim) -> list[Values]:
-        def run(statement: str, **more: object) -> Sequence[Any]:
-            return conn.exec_driver_sql(statement, claim._asdict() | {"namespace": namespace} | more).all()
-
-        # One index probe for each task that has ready runs, where GROUP BY would read them all.
-        tasks: list[str] = []
-        rest = claim.tasks
-        while rest and len(tasks) <= _TASKS_ONE_BY_ONE and (found := run(_FIRST_TASK, start=rest[0])):
-            [(first,)] = found
-            tasks += [first] * (first in rest)
-            rest = rest[bisect_right(rest, first, lo=1) :]
-        if len(tasks) <= _TASKS_ONE_BY_ONE:
-            one = f"SELECT {_RUN_COLUMNS} {_READY} AND task = %(task)s {_URGENT} FOR UPDATE SKIP LOCKED"
-            return [row for task in tasks for row in run(one, task=task)]
-        # A locking read that has to sort would lock every row it sorts, so choose first and lock afterwards.
-        ids = tuple(id for (id,) in run(f"SELECT id {_READY} AND task IN %(tasks)s {_URGENT}"))
-        chosen = f"SELECT {_RUN_COLUMNS} {_READY.replace('tocsin_queue_ready', 'PRIMARY')} AND id IN %(ids)s"
-        return list(run(f"{chosen} FOR UPDATE SKIP LOCKED", ids=ids)) if ids else []
-
-    def promote(self, conn: Connection, namespace: str, now: int) -> None:
-        due = conn.exec_driver_sql(
-            "SELECT id FROM tocsin_queue FORCE INDEX (tocsin_queue_timed) "
-            "WHERE namespace = %s AND state = 'timed' AND queue_at <= %s "
-            f"ORDER BY queue_at LIMIT {PROMOTED_AT_ONCE} FOR UPDATE SKIP LOCKED",
-            (namespace, now),
-        )
-        if ids := tuple(due.scalars()):
-            conn.exec_driver_sql("UPDATE tocsin_queue FORCE INDEX (PRIMARY) SET state = 'ready' WHERE id IN %s", (ids,))

@@ -22,86 +22,30 @@ from sqlalchemy import (
     text,
 )
 
-from tocsin.rows import dumps
-from tocsin.store import tables
-from tocsin.store.dialects.base import (
-    CARRIED,
-    PROMOTED_AT_ONCE,
-    Claim,
-    Dialect,
-    FastPath,
-    Shape,
-    Success,
-    Values,
-    claimable,
-    claimed,
-    factored,
-    in_pyformat,
-    on_conflict_update,
-    plainly,
-)
+from tocsin.store.claiming.postgres import PostgreSQLClaiming
+from tocsin.store.dialects.base import Dialect
+from tocsin.store.dialects.batches import Shape, Values, factored, on_conflict_update
+from tocsin.store.dialects.sql import execute_raw, in_pyformat
 
 CHANNEL = "tocsin"
 _MIGRATION_LOCK = 0x746F6373696E
 _ON_REQUEST = 2**62  # a threshold for preparing statements that is never reached
 _NUMBERS, _TEXTS = ARRAY(BigInteger, dimensions=1), ARRAY(Text, dimensions=1)
-_RUN_COLUMNS = ", ".join(tables.STORED_FIELDS[tables.queue])
-
-# The queue swings between empty and huge faster than its statistics follow. These settings leave the planner only
-# the plan that is right at any size. The statements of one query form one transaction, so they end with it.
-_BY_INDEX = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off;"
 
 
-def _urgent(condition: str = "") -> str:
-    return f"""ARRAY(
-        SELECT id FROM json_array_elements_text(%(tasks)s) AS wanted(name), LATERAL (
-            SELECT id, niceness, queue_at FROM tocsin_queue
-            WHERE namespace = %(namespace)s AND task = wanted.name COLLATE "C"
-                AND {claimable("%(owner)s", "%(due_by)s")} {condition}
-            ORDER BY niceness, queue_at, id LIMIT %(limit)s FOR UPDATE SKIP LOCKED
-        ) AS urgent ORDER BY niceness, queue_at, id LIMIT %(limit)s)"""
-
-
-_CLAIM = f"""UPDATE tocsin_queue SET {claimed("%(owner)s", "%(token)s", "%(host)s", "%(now)s")}
-    WHERE id = ANY({_urgent("AND bucket IS NULL")}) RETURNING {_RUN_COLUMNS}"""
-_READY = f"SELECT {_RUN_COLUMNS} FROM tocsin_queue WHERE id = ANY({_urgent()})"
-# Outcomes are looked up in a JSON object, not joined: a join can turn quadratic when the statistics are stale.
-_SUCCEED = f"""WITH given AS MATERIALIZED (SELECT %(outcomes)s::jsonb AS by_id), gone AS (
-        DELETE FROM tocsin_queue
-        WHERE id = ANY(%(ids)s::bigint[]) AND cancelling = 0
-            AND token = ((SELECT by_id FROM given) -> id::text ->> 0)::bigint
-        RETURNING {CARRIED}, (SELECT by_id FROM given) -> id::text AS outcome)
-    INSERT INTO tocsin_history ({CARRIED}, state, missed, finished_at, result)
-    SELECT {CARRIED}, 'succeeded', 0, greatest((outcome ->> 1)::bigint, started_at), outcome ->> 2 FROM gone"""
-_PROMOTE = f"""UPDATE tocsin_queue SET state = 'ready' WHERE id = ANY(ARRAY(
-    SELECT id FROM tocsin_queue WHERE namespace = %(namespace)s AND state = 'timed' AND queue_at <= %(due_by)s
-    ORDER BY queue_at LIMIT {PROMOTED_AT_ONCE} FOR UPDATE SKIP LOCKED))"""
 _LOCK_MARK = text(
     "INSERT INTO tocsin_marks (namespace, name) VALUES (:namespace, :name) "
     "ON CONFLICT (namespace, name) DO UPDATE SET name = excluded.name"
 )
 _NOTIFY = f"SELECT pg_notify('{CHANNEL}', :payload)"
 
-_tasks_json = lru_cache(maxsize=16)(dumps)
-
-
-def _by_index(conn: Connection, statement: str, parameters: Any) -> Any:
-    """A cursor on the result of `statement`. Binding on the client lets several statements share a round trip."""
-    from psycopg import ClientCursor
-
-    raw: Any = conn.connection.dbapi_connection
-    cursor = ClientCursor(raw).execute(_BY_INDEX + statement, parameters)
-    while cursor.nextset():
-        pass
-    return cursor
-
 
 def _prepared(conn: Connection, sql: str, parameters: Mapping[str, Any]) -> Any:
-    """The server keeps the plan and the cursor how to send the parameters, but not on a caller's own connection."""
+    """Prepared on the server, with a kept cursor that remembers the parameters' types. Only on our own connections."""
     pooled = conn.connection
     raw: Any = pooled.dbapi_connection
     if getattr(raw, "prepare_threshold", None) != _ON_REQUEST:
-        return plainly(conn, sql, parameters)
+        return execute_raw(conn, sql, parameters)
     if sql not in pooled.info:
         pooled.info[sql] = raw.cursor()
     return pooled.info[sql].execute(in_pyformat(sql), parameters, prepare=True)
@@ -109,10 +53,6 @@ def _prepared(conn: Connection, sql: str, parameters: Mapping[str, Any]) -> Any:
 
 def _ignore(_notice: object) -> None:
     pass
-
-
-def _parameters(namespace: str, claim: Claim) -> dict[str, object]:
-    return claim._asdict() | {"namespace": namespace, "tasks": _tasks_json(claim.tasks)}
 
 
 @lru_cache(maxsize=512)
@@ -129,21 +69,10 @@ def _write_sql(table: Table, columns: tuple[str, ...], shape: Shape, mode: str, 
     )
 
 
-class _Fast(FastPath):
-    def claim(self, conn: Connection, namespace: str, claim: Claim) -> list[Values]:
-        statements = f"{_PROMOTE}; {_CLAIM}" if claim.promoting else _CLAIM
-        return list(_by_index(conn, statements, _parameters(namespace, claim)).fetchall())
-
-    def succeed(self, conn: Connection, successes: Sequence[Success]) -> int:
-        outcomes = {success.id: success[1:] for success in successes}
-        parameters = {"outcomes": dumps(outcomes), "ids": f"{{{','.join(map(str, outcomes))}}}"}
-        return int(_by_index(conn, _SUCCEED, parameters).rowcount)
-
-
 class PostgreSQL(Dialect):
     driver = "postgresql+psycopg"
     extra = "postgres"
-    fast = _Fast()
+    claiming = PostgreSQLClaiming()
     clock_sql = "SELECT CAST(extract(epoch FROM clock_timestamp()) * 1000000 AS bigint)"
 
     def connect_args(self, url: URL) -> dict[str, Any]:
@@ -185,7 +114,7 @@ class PostgreSQL(Dialect):
         self, conn: Connection, table: Table, namespace: str, columns: Sequence[str], rows: Sequence[Values], mode: str
     ) -> list[int]:
         ids: list[int] = []
-        execute = _prepared if mode == "number" and len(rows) == 1 else plainly
+        execute = _prepared if mode == "number" and len(rows) == 1 else execute_raw
         for shape, parameters, _ in factored(columns, rows):
             sql = _write_sql(table, tuple(columns), shape, mode, len(rows) > 1)
             cursor = execute(conn, sql, parameters | {"namespace": namespace})
@@ -196,12 +125,6 @@ class PostgreSQL(Dialect):
     def lock_mark(self, conn: Connection, namespace: str, name: str) -> None:
         conn.execute(_LOCK_MARK, {"namespace": namespace, "name": name})
 
-    def ready(self, conn: Connection, namespace: str, claim: Claim) -> list[Values]:
-        return list(_by_index(conn, _READY, _parameters(namespace, claim)).fetchall())
-
-    def promote(self, conn: Connection, namespace: str, now: int) -> None:
-        _by_index(conn, _PROMOTE, {"namespace": namespace, "due_by": now})
-
     def among(self, column: ColumnElement[Any], values: Sequence[Any]) -> ColumnElement[bool]:
         return column == any_(literal([*values], _NUMBERS if isinstance(column.type, Integer) else _TEXTS))
 
@@ -210,7 +133,7 @@ class PostgreSQL(Dialect):
         conn.exec_driver_sql(f"ANALYZE (SKIP_LOCKED) {table.name}")
 
     def announce(self, conn: Connection, namespace: str, topics: str) -> None:
-        plainly(conn, _NOTIFY, {"payload": f"{topics}:{namespace}"})
+        execute_raw(conn, _NOTIFY, {"payload": f"{topics}:{namespace}"})
 
     def listen(self, engine: Engine, namespace: str, hear: Callable[[str], None], stop: threading.Event) -> None:
         with engine.connect() as conn, selectors.DefaultSelector() as selector:

@@ -22,54 +22,13 @@ from sqlalchemy import (
     select,
 )
 
-from tocsin.rows import dumps
-from tocsin.store import tables
-from tocsin.store.dialects.base import (
-    CARRIED,
-    PROMOTED_AT_ONCE,
-    Claim,
-    Dialect,
-    FastPath,
-    Shape,
-    Success,
-    Values,
-    batches,
-    claimable,
-    claimed,
-    factored,
-    on_conflict_update,
-    plainly,
-)
-
-_RUN_JSON = f"json_group_array(json_array({', '.join(tables.STORED_FIELDS[tables.queue])}))"
-_READY = f"""FROM tocsin_queue INDEXED BY tocsin_queue_ready
-    WHERE namespace = :namespace AND task IN (SELECT value FROM json_each(:tasks))
-        AND {claimable(":owner", ":due_by")}"""
-_URGENT = "ORDER BY niceness, queue_at, id LIMIT :limit"
-_CLAIM = f"""UPDATE tocsin_queue SET {claimed(":owner", ":token", ":host", ":now")}
-    WHERE id IN (SELECT id {_READY} AND bucket IS NULL {_URGENT})"""
-# Not RETURNING, which would hold the write lock until Python had fetched the last row.
-_CLAIMED = f"SELECT {_RUN_JSON} FROM tocsin_queue WHERE owner = :owner AND token = :token"
-# A trigger on the history deletes each row from the queue, which keeps this to one statement.
-_SUCCEED = f"""INSERT INTO tocsin_history ({CARRIED}, state, missed, finished_at, result)
-    SELECT {", ".join(f"q.{name}" for name in CARRIED.split(", "))}, 'succeeded', 0,
-           max(json_extract(value, '$[2]'), started_at), json_extract(value, '$[3]')
-    FROM json_each(?) CROSS JOIN tocsin_queue AS q ON q.id = json_extract(value, '$[0]')
-    WHERE token = json_extract(value, '$[1]') AND cancelling = 0"""
-_PROMOTE = f"""UPDATE tocsin_queue SET state = 'ready' WHERE id IN (
-    SELECT id FROM tocsin_queue INDEXED BY tocsin_queue_timed
-    WHERE namespace = ? AND state = 'timed' AND queue_at <= ? ORDER BY queue_at LIMIT {PROMOTED_AT_ONCE})"""
+from tocsin.model.rows import dumps
+from tocsin.store.claiming.sqlite import SQLiteClaiming
+from tocsin.store.dialects.base import Dialect
+from tocsin.store.dialects.batches import Shape, Values, factored, on_conflict_update
+from tocsin.store.dialects.sql import driver_of, execute_raw
 
 _VALUE: Select[Any] = select(literal_column("value"))
-_tasks_json = lru_cache(maxsize=16)(dumps)
-
-
-def _raw(conn: Connection) -> Any:
-    return conn.connection.dbapi_connection
-
-
-def _parameters(namespace: str, claim: Claim) -> dict[str, object]:
-    return claim._asdict() | {"namespace": namespace, "tasks": _tasks_json(claim.tasks)}
 
 
 @lru_cache(maxsize=512)
@@ -88,25 +47,9 @@ def _as_json(names: tuple[str, ...]) -> Select[Any]:
     return select(literal_column(f"json_group_array(json_array({', '.join(names)}))"))
 
 
-class _Fast(FastPath):
-    def claim(self, conn: Connection, namespace: str, claim: Claim) -> list[Values]:
-        raw, parameters = _raw(conn), _parameters(namespace, claim)
-        if claim.promoting:
-            raw.execute("PRAGMA synchronous = NORMAL")  # if this is lost it is simply done again, so skip the wait
-            try:
-                raw.execute(_PROMOTE, (namespace, claim.due_by))
-            finally:
-                raw.execute("PRAGMA synchronous = FULL")
-        raw.execute(_CLAIM, parameters)
-        return list(json.loads(raw.execute(_CLAIMED, parameters).fetchall()[0][0]))
-
-    def succeed(self, conn: Connection, successes: Sequence[Success]) -> int:
-        return sum(_raw(conn).execute(_SUCCEED, (document,)).rowcount for _, document in batches(successes))
-
-
 class SQLite(Dialect):
     driver = "sqlite+pysqlite"
-    fast = _Fast()
+    claiming = SQLiteClaiming()
     one_writer = True
 
     def connect_args(self, url: URL) -> dict[str, Any]:
@@ -119,7 +62,7 @@ class SQLite(Dialect):
         raw.execute("PRAGMA synchronous = FULL")
 
     def begin(self, conn: Connection, idle_limit: float) -> None:
-        _raw(conn).execute("BEGIN IMMEDIATE")
+        driver_of(conn).execute("BEGIN IMMEDIATE")
 
     def is_contention(self, error: BaseException) -> bool:
         return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
@@ -133,20 +76,13 @@ class SQLite(Dialect):
         ids: list[int] = []
         for shape, parameters, count in factored(columns, rows):
             sql = _write_sql(table, tuple(columns), shape, mode, len(rows) > 1)
-            last = plainly(conn, sql, parameters | {"namespace": namespace}).lastrowid
+            last = execute_raw(conn, sql, parameters | {"namespace": namespace}).lastrowid
             if mode == "number":
                 ids += range(last - count + 1, last + 1)
         return ids
 
     def lock_mark(self, conn: Connection, namespace: str, name: str) -> None:
         conn.exec_driver_sql("INSERT OR IGNORE INTO tocsin_marks (namespace, name) VALUES (?, ?)", (namespace, name))
-
-    def ready(self, conn: Connection, namespace: str, claim: Claim) -> list[Values]:
-        query = f"SELECT {_RUN_JSON} FROM (SELECT * {_READY} {_URGENT})"
-        return list(json.loads(_raw(conn).execute(query, _parameters(namespace, claim)).fetchall()[0][0]))
-
-    def promote(self, conn: Connection, namespace: str, now: int) -> None:
-        _raw(conn).execute(_PROMOTE, (namespace, now))
 
     def among(self, column: ColumnElement[Any], values: Sequence[Any]) -> ColumnElement[bool]:
         # With a parameter for each value, every connection would keep a large statement for each length of list.
@@ -174,7 +110,7 @@ class SQLite(Dialect):
         with engine.connect() as conn:
             seen, pause = None, 0.1
             while not stop.wait(pause):
-                version = _raw(conn).execute("PRAGMA data_version").fetchall()
+                version = driver_of(conn).execute("PRAGMA data_version").fetchall()
                 # Changes come in clusters, so look often after one and seldom while there are none.
                 pause = 0.01 if version != seen else min(pause * 1.5, 0.1)
                 if version != seen:

@@ -1,0 +1,122 @@
+"""`current()`: what a handler knows of its run."""
+
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Protocol
+
+from tocsin._util.aio import awaitable
+from tocsin._util.times import from_micros, parse_zone
+from tocsin.errors import TocsinError
+from tocsin.handlers.app import App
+from tocsin.model.rows import RunRow, loads
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+
+class Handle(Protocol):
+    """What stands behind `current()`: an attempt in this process, one in a parent process, or a test."""
+
+    run: RunRow
+    app: App | None
+
+    def look_for_stop(self) -> bool: ...
+    def save(self, checkpoint: object) -> None: ...
+    def transaction(self) -> AbstractContextManager["Connection"]: ...
+    def report(self, output: str, exit_code: int | None) -> None: ...
+
+
+handle: ContextVar[Handle] = ContextVar("tocsin_run")
+
+
+class Context:
+    """The run that a handler is working on, as `current()` gives it."""
+
+    def __init__(self, source: Handle) -> None:
+        self._source = source
+        self._run = source.run
+
+    @property
+    def run_id(self) -> int:
+        return self._run.id
+
+    @property
+    def job(self) -> str | None:
+        return self._run.job
+
+    @property
+    def task(self) -> str:
+        return self._run.task
+
+    @property
+    def scheduled_for(self) -> datetime:
+        """The occurrence, in the job's zone. For a run that is no occurrence, the time it was asked for."""
+        return self._local(self._run.scheduled_for)
+
+    @property
+    def previous(self) -> datetime | None:
+        """The occurrence before this one, whether or not it ran."""
+        previous = self._run.notes.get("previous")
+        return None if previous is None else self._local(previous)
+
+    @property
+    def attempt(self) -> int:
+        return self._run.attempt
+
+    @property
+    def checkpoint(self) -> Any:
+        return loads(self._run.checkpoint)
+
+    @property
+    def input(self) -> dict[str, Any] | None:
+        """What `provide` gave after the last `Await`."""
+        return self._run.notes.get("input")
+
+    @property
+    def metadata(self) -> Any:
+        return self._run.notes.get("metadata", {})
+
+    @property
+    def principal(self) -> str | None:
+        return self._run.notes.get("principal")
+
+    @property
+    def context(self) -> Any:
+        return self._run.notes.get("context")
+
+    @property
+    def caller(self) -> Any:
+        """The `Caller` that made this job, to schedule more within the same limits. None if the job is not guarded."""
+        notes, app = self._run.notes, self._source.app
+        return app.caller_of(notes) if app is not None and notes.get("caller") else None
+
+    @property
+    def cancelled(self) -> bool:
+        """True once the handler should stop: on a timeout, a cancel, a shutdown or a lost lease."""
+        return self._source.look_for_stop()
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for every attempt of a run. The time in it keeps apart equal ids of different stores."""
+        return f"{self._run.id}-{self._run.listed_at}"
+
+    @awaitable
+    def save(self, checkpoint: object) -> None:
+        """Store progress for a retry or a resume. Raises `ClaimLost` if this attempt no longer owns the run."""
+        self._source.save(checkpoint)
+
+    def transaction(self) -> AbstractContextManager["Connection"]:
+        """A transaction in the store's database that commits, with any `save` in it, only if the run is still ours."""
+        return self._source.transaction()
+
+    def _local(self, micros: int) -> datetime:
+        return from_micros(micros).astimezone(parse_zone(self._run.notes.get("tz") or "UTC"))
+
+
+def current() -> Context:
+    """The run that this handler is working on."""
+    try:
+        return Context(handle.get())
+    except LookupError:
+        raise TocsinError("current() works only inside a run: in a test, use tocsin.testing.context()") from None

@@ -1,0 +1,79 @@
+"""The private side of a task: its function, options and arguments."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial, singledispatch
+from typing import Any, NamedTuple
+from weakref import WeakSet
+
+from tocsin.errors import BadInput, short_repr, unknown
+from tocsin.handlers.app import App
+from tocsin.handlers.arguments import Arguments
+from tocsin.model.policy import RUN_OPTIONS, check_options
+
+# Where a child process finds its handler, whatever the module has since done with the function's name.
+every_handler: "WeakSet[Handler]" = WeakSet()
+
+
+class ActionTraits(NamedTuple):
+    """What an action such as `Shell` needs beyond a plain function. Each registers its own with `traits_of`."""
+
+    defaults: Mapping[str, Any] = {}  # of its options
+    wind_down: float | None = None  # the seconds that it needs after being told to stop
+
+
+@singledispatch
+def traits_of(_function: object) -> ActionTraits:
+    return ActionTraits()
+
+
+class Handler:
+    """A named function with its checked options. Users hold a `Task`; the rest of Tocsin works with this."""
+
+    def __init__(self, function: Callable[..., Any], name: str, options: Mapping[str, Any]) -> None:
+        if not callable(function):
+            raise BadInput(f"task {name!r}: {short_repr(function)} is not callable")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise BadInput(f"task {name!r}: a generator would never run; return Continue(…) to work in steps")
+        self.name = name
+        self.function = function
+        self.is_async = is_async(function)
+        options = {**traits_of(function).defaults, **options}
+        self.options: dict[str, Any] = check_options(options, f"task {name!r}", RUN_OPTIONS)
+        self.arguments = Arguments(name, function, secret=self.options.get("keep_args") == "never")
+        self.app: App | None = None
+        if self.options.get("process"):
+            importable(function)
+        self.check_limit_by(self.options.get("limit_by"))
+        every_handler.add(self)
+
+    def check_limit_by(self, name: object) -> None:
+        if name is not None and name not in self.arguments.names and not self.arguments.takes_any:
+            raise BadInput(f"task {self.name!r}: limit_by names an {unknown('argument', name, self.arguments.names)}")
+
+
+def is_async(function: object) -> bool:
+    while isinstance(function, partial):
+        function = function.func
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def takes(function: Any, count: int) -> bool:
+    """Whether it can be called with that many positional arguments, as far as can be told."""
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    except ValueError:  # a built-in with no signature
+        pass
+    return True
+
+
+def importable(function: Any) -> Any:
+    """Refuses what a child process could not find by its module and name."""
+    name = getattr(function, "__qualname__", None)
+    if name is None or "<" in name or inspect.ismethod(function):
+        raise BadInput(
+            f"process=True needs functions at the top level of a module, and {name or short_repr(function)} is not"
+        )
+    return function

@@ -1,0 +1,1 @@
+"""Plain values: stored rows, the records that calls return, definitions, options and settings."""

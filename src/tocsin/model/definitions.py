@@ -1,0 +1,112 @@
+"""Jobs and pipes as programs define them, checked and in the form that is stored."""
+
+import json
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, Literal, NamedTuple
+
+from tocsin._util.sizes import Sizes
+from tocsin._util.times import parse_zone
+from tocsin.errors import BadInput, short_repr
+from tocsin.model.policy import JOB_OPTIONS, check_options, options_text
+from tocsin.model.rows import dumps
+from tocsin.schedules import Schedule, to_spec, traits
+
+DEFAULT_PAUSE_AFTER = 5  # for guarded jobs
+# Stands for a task's first parameter where the sender cannot know its name.
+FIRST = "$first"
+# In a published schema: a piped value is this task's whole argument list, not its first argument.
+TAKES_WHOLE = "x-takes-whole"
+
+
+class Definition(NamedTuple):
+    """The leading fields of a `JobRow`."""
+
+    name: str
+    task: str
+    schedule: str
+    tz: str
+    args: str
+    policy: str
+    group_name: str | None
+    facts: str | None
+    is_local: int
+    principal: str | None
+
+
+class Pipe(NamedTuple):
+    kind: Literal["to", "map", "spread"]
+    tasks: tuple[str, ...]
+    then: str | None = None
+
+
+class Manifest(NamedTuple):
+    """All that one instance declares."""
+
+    tasks: dict[str, tuple[str, str]]  # by name: the schema and the policy
+    jobs: dict[str, Definition]
+    takes: list[str]  # the tasks that it works on
+    pinned: list[str]  # the jobs whose run at start belongs on the instance that starts
+
+    @classmethod
+    def read(cls, text: str) -> "Manifest":
+        # A later release may add to the end of any of these lists.
+        tasks, jobs, takes, pinned = json.loads(text)[:4]
+        width = len(Definition._fields)
+        return cls(
+            {name: (task[0], task[1]) for name, task in tasks.items()},
+            {name: Definition(*job[:width]) for name, job in jobs.items()},
+            takes,
+            pinned,
+        )
+
+
+@lru_cache(maxsize=4096)
+def _schedule_text(schedule: Schedule) -> str:
+    return dumps(to_spec(schedule))
+
+
+def define_job(
+    name: str,
+    task: str,
+    schedule: Schedule,
+    args: str,
+    options: Mapping[str, Any],
+    default_tz: str,
+    sizes: Sizes,
+    guard: Mapping[str, Any] | None = None,
+) -> Definition:
+    """`guard` holds the `principal`, `context` and `caller` of a job that a guarded caller makes."""
+    owner = f"job {sizes.name(name, 'job name')!r}"
+    zone = parse_zone(schedule.tz or (default_tz if options.get("tz") is None else options["tz"]))
+    if options.get("tz") is not None:
+        parse_zone(options["tz"])
+    policy = check_options(options, owner, JOB_OPTIONS, zone)
+    if guard:
+        policy.setdefault("pause_after", DEFAULT_PAUSE_AFTER)
+    group = None if options.get("group") is None else sizes.name(options["group"], "group")
+    facts = {key: value for key, value in (guard or {}).items() if value is not None}
+    if (metadata := options.get("metadata")) is not None:
+        if not isinstance(metadata, Mapping):
+            raise BadInput(f"{owner}: metadata must be a dict, not {short_repr(metadata)}")
+        facts["metadata"] = dict(metadata)
+    return Definition(
+        name=name,
+        task=sizes.name(task, "task name"),
+        schedule=_schedule_text(schedule),
+        tz=zone.key,
+        args=args,
+        policy=options_text(policy),
+        group_name=group,
+        facts=sizes.json(facts, f"the metadata of {owner}") if facts else None,
+        is_local=int(not traits(schedule).is_storable),
+        principal=facts.get("principal"),
+    )
+
+
+def refuse_cycles(edges: Mapping[str, Iterable[str]], what: str) -> None:
+    try:
+        TopologicalSorter(edges).prepare()
+    except CycleError as error:
+        raise BadInput(f"{what} would form a cycle: {' -> '.join(reversed(error.args[1]))}") from None

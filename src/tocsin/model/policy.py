@@ -1,0 +1,202 @@
+"""The options of tasks and jobs: how they are checked, stored and merged."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from datetime import datetime, timedelta
+from functools import lru_cache
+from typing import Annotated, Any, Literal, NamedTuple
+from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer, PlainValidator, ValidationError
+
+from tocsin._util.sizes import is_name
+from tocsin._util.times import Duration, format_duration, parse_duration, parse_instant
+from tocsin._util.validation import explain
+from tocsin.errors import BadInput, short_repr, unknown
+from tocsin.model.fields import AnyCase, LeaseSpan, PositiveSpan, Span
+
+MAX_PRIORITY = 1_000_000_000
+_MAX_DELAY = timedelta(minutes=15)
+
+
+@dataclass(frozen=True, init=False)
+class Retry:
+    """How many attempts a run gets. The wait starts at `delay` and grows by `factor` up to `max_delay`.
+
+    Unless given, `max_delay` is 15 minutes, or `delay` if that is longer.
+    """
+
+    attempts: int
+    delay: timedelta
+    factor: float
+    max_delay: timedelta
+
+    def __init__(
+        self, attempts: int = 3, delay: Duration = "30s", factor: float = 4, max_delay: Duration | None = None
+    ) -> None:
+        if type(attempts) is not int or attempts < 1:
+            raise BadInput(f"bad attempts {short_repr(attempts)}: give a whole number, 1 or more")
+        if type(factor) not in (int, float) or not 1 <= factor <= 1000:
+            raise BadInput(f"bad factor {short_repr(factor)}: give a number from 1 to 1000")
+        first = parse_duration(delay, "delay")
+        longest = max(first, _MAX_DELAY) if max_delay is None else parse_duration(max_delay, "max_delay")
+        vars(self).update(attempts=attempts, delay=first, factor=factor, max_delay=longest)
+
+
+class Rate(NamedTuple):
+    starts: int
+    window: timedelta
+
+
+def _read_retry(value: Any) -> Retry:
+    if isinstance(value, Mapping):
+        known = [field.name for field in fields(Retry)]
+        for key in value.keys() - known:
+            raise BadInput(unknown("retry option", key, known))
+        return Retry(**value)
+    return value if isinstance(value, Retry) else Retry(value)
+
+
+def _write_retry(retry: Retry) -> dict[str, object]:
+    return vars(retry) | {"delay": format_duration(retry.delay), "max_delay": format_duration(retry.max_delay)}
+
+
+def _read_rate(value: object) -> Rate:
+    match = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*(\S.*)", value) if isinstance(value, str) else None
+    if match:
+        window = parse_duration(match[2] if match[2][0].isdigit() else f"1{match[2]}", "window")
+        if int(match[1]) and window:
+            return Rate(int(match[1]), window)
+    raise BadInput(f"bad rate {short_repr(value)}: write it like '100/m' or '5/10s'")
+
+
+def _read_jitter(value: object) -> tuple[timedelta, timedelta]:
+    pair = value if isinstance(value, tuple | list) else (0, value)
+    if len(pair) != 2 or parse_duration(pair[0]) > parse_duration(pair[1]):
+        raise BadInput(f"bad jitter {short_repr(value)}: give a duration or a (min, max) pair")
+    return parse_duration(pair[0]), parse_duration(pair[1])
+
+
+def read_names(value: object) -> tuple[str, ...]:
+    """One name or several, where a task stands for its name."""
+    items = value if isinstance(value, list | tuple | set | frozenset) else [value]
+    names = [getattr(item, "name", item) for item in items]
+    for name in names:
+        if not is_name(name):
+            raise BadInput(f"{'text with blanks around it' if isinstance(name, str) else short_repr(name)} is no name")
+    return tuple(dict.fromkeys(map(str, names)))
+
+
+_Count = Annotated[int, Field(ge=1, le=1_000_000_000)]
+_Names = Annotated[tuple[str, ...], BeforeValidator(read_names)]
+_Instant = Annotated[datetime, BeforeValidator(lambda value, info: parse_instant(value, info.context))]
+_Rate = Annotated[
+    Rate, PlainValidator(_read_rate), PlainSerializer(lambda rate: f"{rate.starts}/{format_duration(rate.window)}")
+]
+_Jitter = Annotated[
+    tuple[timedelta, timedelta],
+    PlainValidator(_read_jitter),
+    PlainSerializer(lambda pair: [format_duration(end) for end in pair]),
+]
+
+
+class RunPolicy(BaseModel, frozen=True, strict=True, defer_build=True):
+    """Options that a task sets and a job overrides. `None` in the last four means the scheduler's."""
+
+    retry: Annotated[Retry, PlainValidator(_read_retry), PlainSerializer(_write_retry)] = Retry()
+    recover: bool = True
+    timeout: PositiveSpan | None = None
+    priority: Annotated[int, Field(ge=-MAX_PRIORITY, le=MAX_PRIORITY)] = 0
+    concurrency: _Count | None = None
+    rate: _Rate | None = None
+    limit_by: str | None = None
+    process: bool = False
+    keep_args: Annotated[Literal["always", "on_error", "never"], AnyCase] = "always"
+    exit_on_failure: bool = False
+    max_calls: _Count | None = None
+    lease: LeaseSpan | None = None
+    grace: Span | None = None
+    retention: Span | None = None
+    notify: _Names | None = None
+
+    @property
+    def limited(self) -> bool:
+        return self.concurrency is not None or self.rate is not None
+
+
+class Policy(RunPolicy, frozen=True):
+    """Adds the options that only a job has."""
+
+    misfire: Annotated[Literal["latest", "all", "skip"], AnyCase] = "latest"
+    max_lateness: Span | None = None
+    overlap: Annotated[Literal["wait", "skip", "allow"], AnyCase] = "wait"
+    jitter: _Jitter | None = None
+    lookahead: Span | None = None
+    pause_after: _Count | None = None
+    starts_at: _Instant | None = None
+    ends_at: _Instant | None = None
+    run_on_start: bool = False
+    enabled: bool = True
+    needs: _Names = ()
+
+
+RUN_OPTIONS = frozenset(RunPolicy.model_fields)
+LIMIT_OPTIONS = frozenset({"concurrency", "rate", "limit_by"})
+# These describe a job but are no part of its stored policy.
+JOB_OPTIONS = frozenset(Policy.model_fields) | {"tz", "group", "metadata", "ping"}
+# Other schedulers' words, for which the nearest spelling is no help.
+_CALLED_HERE = {
+    "timezone": "tz",
+    "time_zone": "tz",
+    "max_retries": "retry",
+    "max_instances": "overlap",
+    "misfire_grace_time": "max_lateness",
+}
+
+
+def check_options(options: Mapping[str, Any], owner: str, known: frozenset[str], zone: ZoneInfo | None = None) -> Any:
+    """The policy options among `options`, checked and in their JSON form. `owner` names the task or job."""
+    for key in options.keys() - known:
+        if key in JOB_OPTIONS:
+            raise BadInput(f"{owner}: {key!r} is an option of jobs, not of tasks")
+        if (meant := _CALLED_HERE.get(key)) in known:
+            raise BadInput(f"{owner}: unknown option {key!r}: did you mean {meant!r}?")
+        raise BadInput(f"{owner}: {unknown('option', key, known)}")
+    if options.keys().isdisjoint(Policy.model_fields):
+        return {}
+    try:
+        policy = Policy.model_validate(dict(options), context=zone)
+    except ValidationError as error:
+        raise BadInput(f"{owner}: {explain(error)}") from None
+    if policy.starts_at and policy.ends_at and policy.ends_at < policy.starts_at:
+        raise BadInput(f"{owner}: ends_at {policy.ends_at} is before starts_at {policy.starts_at}")
+    return policy.model_dump(mode="json", exclude_unset=True)
+
+
+def options_text(options: Mapping[str, Any]) -> str:
+    return json.dumps(options, sort_keys=True, separators=(",", ":")) if options else "{}"
+
+
+@lru_cache(maxsize=4096)
+def load_policy(task: str, job: str | None = None) -> Policy:
+    """A task's stored options under a job's. Options that a later release wrote are ignored."""
+    try:
+        return Policy.model_validate(json.loads(task) | json.loads(job or "{}"))
+    except (ValueError, TypeError) as error:
+        cause = explain(error) if isinstance(error, ValidationError) else error
+        raise BadInput(f"the stored policy cannot be read: {cause}") from None
+
+
+@lru_cache(maxsize=4096)
+def run_overrides(job: str) -> str | None:
+    """The part of a job's stored options that its runs carry."""
+    options = {key: value for key, value in json.loads(job).items() if key in RUN_OPTIONS}
+    return options_text(options) if options else None
+
+
+@lru_cache(maxsize=4096)
+def has_own_limits(job: str | None) -> bool:
+    """Whether a job's runs are counted apart from the other runs of its task."""
+    return job is not None and not LIMIT_OPTIONS.isdisjoint(load_policy("{}", job).model_fields_set)

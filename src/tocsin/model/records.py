@@ -1,0 +1,254 @@
+"""The frozen records that calls return."""
+
+from dataclasses import dataclass, field, fields
+from datetime import datetime, timedelta
+from functools import lru_cache
+from typing import Annotated, Any
+
+from pydantic_core import core_schema, to_jsonable_python
+
+from tocsin._util.times import from_micros
+from tocsin.errors import TocsinError
+from tocsin.model.rows import PENDING, RUNNING, AuditRow, InstanceRow, JobRow, RunRow, loads
+from tocsin.schedules import Schedule, from_spec, to_spec
+
+RUN_STATES = ("pending", "running", "awaiting_input", "succeeded", "failed", "skipped", "cancelled")
+JOB_TROUBLES = ("failing", "overdue")  # listings take these as they take a state
+JOB_STATES = ("active", "paused", "disabled", "pending_approval", "done", "retired")
+
+
+@dataclass(frozen=True)
+class Run:
+    id: int
+    kind: str
+    job: str | None
+    task: str
+    args: dict[str, Any] | None = field(repr=False)
+    state: str
+    reason: str | None
+    scheduled_for: datetime
+    due_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    attempt: int
+    errors: list[str] = field(repr=False)
+    result: Any
+    checkpoint: Any
+    missed: int
+    parent: int | None
+    host: str | None
+    output: str | None = field(repr=False)
+    exit_code: int | None
+    key: str | None
+    fields: dict[str, Any] | None = field(repr=False)  # the JSON Schema of the input that it awaits
+
+
+class _AsSpec:
+    """Has pydantic, and so FastAPI, write a schedule as the web API does. By itself it would keep only the zone."""
+
+    @staticmethod
+    def __get_pydantic_core_schema__(_source: object, _handler: object) -> core_schema.CoreSchema:
+        spec = core_schema.dict_schema(core_schema.str_schema())
+        return core_schema.no_info_plain_validator_function(
+            lambda value: value if isinstance(value, Schedule) else from_spec(value),
+            json_schema_input_schema=spec,
+            serialization=core_schema.plain_serializer_function_ser_schema(to_spec, return_schema=spec),
+        )
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    task: str
+    args: dict[str, Any] | None
+    schedule: Annotated[Schedule, _AsSpec] | None  # none if the stored one cannot be read
+    tz: str
+    policy: dict[str, Any]
+    state: str
+    reason: str | None
+    next_run_at: datetime | None
+    group: str | None
+    metadata: Any
+    principal: str | None
+    context: Any
+    program: str | None  # the program that declares it; none for an added job
+    expires_at: datetime | None
+
+
+@dataclass(frozen=True)
+class Stats:
+    """A job's totals. `runs` counts those that started and ended; `skips` counts occurrences."""
+
+    runs: int
+    failures: int
+    skips: int
+    last_run: Run | None
+    last_error: str | None
+    last_duration: timedelta | None
+    mean_duration: timedelta | None
+    max_duration: timedelta | None
+
+
+@dataclass(frozen=True)
+class TaskInfo:
+    name: str
+    schema: dict[str, Any]
+    policy: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class AuditEntry:
+    id: int
+    at: datetime
+    actor: str | None
+    action: str
+    job: str | None
+    run_id: int | None
+    detail: str | None
+
+
+@dataclass(frozen=True)
+class Instance:
+    name: str
+    host: str
+    plan: bool
+    work: bool
+    slots: int
+    started_at: datetime
+    heartbeat_at: datetime
+    live: bool
+
+
+@dataclass(frozen=True)
+class Health:
+    """True when there is no problem to report."""
+
+    ok: bool
+    problems: list[str]
+    instances: list[Instance]
+    overdue: list[str]
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+@dataclass(frozen=True)
+class Event:
+    name: str
+    at: datetime
+    job: str | None = None
+    run: Run | None = None
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Alert:
+    event: str
+    job: str | None
+    task: str
+    run_id: int | None
+    text: str
+    count: int
+
+
+def _instant(micros: int | None) -> datetime | None:
+    return None if micros is None else from_micros(micros)
+
+
+def run_record(row: RunRow) -> Run:
+    notes = row.notes
+    record = object.__new__(Run)
+    # A frozen dataclass's own __init__ takes longer than storing the run does.
+    vars(record).update(
+        id=row.id,
+        kind=row.kind,
+        job=row.job,
+        task=row.task,
+        args=loads(row.args),
+        state="pending" if row.state in PENDING else row.state,
+        reason=None if row.state == RUNNING else row.reason,
+        scheduled_for=from_micros(row.scheduled_for),
+        due_at=from_micros(row.due_at),
+        started_at=_instant(row.started_at),
+        finished_at=_instant(row.finished_at),
+        attempt=row.attempt,
+        errors=notes.get("errors") or [],
+        result=loads(row.result),
+        checkpoint=loads(row.checkpoint),
+        missed=row.missed,
+        parent=row.parent,
+        host=row.host,
+        output=notes.get("output"),
+        exit_code=notes.get("exit_code"),
+        key=row.dedupe_key,
+        fields=notes.get("fields"),
+    )
+    return record
+
+
+@lru_cache(maxsize=4096)
+def stored_schedule(text: str) -> Schedule:
+    return from_spec(loads(text, text))
+
+
+def job_record(row: JobRow) -> Job:
+    try:
+        schedule = stored_schedule(row.schedule)
+    except TocsinError:
+        schedule = None
+    facts = loads(row.facts, {})
+    return Job(
+        name=row.name,
+        task=row.task,
+        args=loads(row.args),
+        schedule=schedule,
+        tz=row.tz,
+        policy=loads(row.policy, {}),
+        state=row.state,
+        reason=row.reason,
+        next_run_at=_instant(row.next_run_at),
+        group=row.group_name,
+        metadata=facts.get("metadata", {}),
+        principal=row.principal,
+        context=facts.get("context"),
+        program=row.program,
+        expires_at=_instant(row.expires_at),
+    )
+
+
+def stats_record(job: JobRow, last_run: RunRow | None) -> Stats:
+    totals = loads(job.stats, {})
+    runs = totals.get("runs", 0)
+    return Stats(
+        runs=runs,
+        failures=totals.get("failures", 0),
+        skips=totals.get("skips", 0),
+        last_run=run_record(last_run) if last_run else None,
+        last_error=totals.get("last_error"),
+        last_duration=timedelta(microseconds=totals["last_duration"]) if runs else None,
+        mean_duration=timedelta(microseconds=totals["total_duration"] / runs) if runs else None,
+        max_duration=timedelta(microseconds=totals["max_duration"]) if runs else None,
+    )
+
+
+def audit_record(row: AuditRow) -> AuditEntry:
+    return AuditEntry(row.id, from_micros(row.at), row.actor, row.action, row.job, row.run_id, row.detail)
+
+
+def instance_record(row: InstanceRow, now: int) -> Instance:
+    started_at, heartbeat_at = from_micros(row.started_at), from_micros(row.heartbeat_at)
+    live = not row.lapsed and row.heartbeat_at + row.lease >= now
+    return Instance(row.program, row.host, bool(row.plans), bool(row.works), row.slots, started_at, heartbeat_at, live)
+
+
+def args_were_erased(run: Run) -> bool:
+    """A successor may also have none because it never got its source's result."""
+    return run.args is None and (run.kind != "piped" or run.started_at is not None)
+
+
+def as_json(record: Any) -> dict[str, Any]:
+    """A record as the command line and the web API give it."""
+    values = {item.name: getattr(record, item.name) for item in fields(record)}
+    if isinstance(values.get("schedule"), Schedule):
+        values["schedule"] = to_spec(values["schedule"])
+    return dict(to_jsonable_python(values, timedelta_mode="float"))

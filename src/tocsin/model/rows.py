@@ -1,0 +1,244 @@
+"""Jobs and runs as they are stored. Instants are microseconds since the epoch, and JSON stays text until needed."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, Final, TypedDict, Unpack, cast
+
+from tocsin._util.sizes import one_line
+
+# What users see as "pending" is several states here, so that a claim never steps over rows it cannot take.
+TIMED: Final = "timed"  # free to start at `queue_at`
+READY: Final = "ready"  # free to start now
+THROTTLED: Final = "throttled"  # ready, but its concurrency or rate limit is reached
+BLOCKED: Final = "blocked"  # waits for another run of its job, or for a job that it needs
+LINED_UP: Final = "lined_up"  # a backfill behind earlier ones; reviews do not load it yet
+GATHERING: Final = "gathering"  # waits for the results of a map or spread
+RUNNING: Final = "running"
+AWAITING: Final = "awaiting_input"
+SUCCEEDED: Final = "succeeded"
+FAILED: Final = "failed"
+SKIPPED: Final = "skipped"
+CANCELLED: Final = "cancelled"
+WITHDRAWN: Final = "withdrawn"  # never stored: it tells the writer to delete the row
+
+RELEASED = frozenset({TIMED, READY, THROTTLED})  # its job, if it has one, lets it start
+WAITING = RELEASED | {BLOCKED}
+PENDING = WAITING | {LINED_UP, GATHERING}
+UNFINISHED = PENDING | {RUNNING, AWAITING}
+FINISHED = frozenset({SUCCEEDED, FAILED, SKIPPED, CANCELLED})
+
+SECOND = 1_000_000
+MINUTE = 60 * SECOND
+
+dumps = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def loads(text: str | None, default: Any = None) -> Any:
+    """Stored JSON, or `default` where it is absent or damaged: one bad row must not hide the others."""
+    try:
+        value = default if text is None else {} if text == "{}" else json.loads(text)
+    except (ValueError, TypeError):
+        return default
+    return default if isinstance(default, dict | list) and not isinstance(value, type(default)) else value
+
+
+def _with(text: str | None, changes: Any) -> str | None:
+    notes = {key: value for key, value in (loads(text, {}) | changes).items() if value is not None}
+    return dumps(notes) if notes else None
+
+
+class RunNotes(TypedDict, total=False):
+    """The rarely needed facts of a run. Setting one to `None` removes it."""
+
+    tz: str | None
+    previous: int | None
+    metadata: Any
+    principal: str | None
+    context: Any
+    caller: Any  # the limits and zone of the guarded caller that made the job
+    until: int | None  # the last occurrence of the stretch that a skipped record stands for
+    revived: bool | None  # given fresh attempts by `retry`, so no lateness rule applies
+    spared: bool | None  # it waited for a running dependency, so no newer occurrence replaces it
+    pinned: bool | None  # only the instance in `owner` may run it
+    errors: list[str] | None
+    failures: int | None  # attempts used up
+    retrying: bool | None
+    interrupted: bool | None  # its handler has run, though that attempt was not counted
+    deaths: int | None
+    died_at: str | None  # a digest of the checkpoint at the last death
+    calls: int | None
+    unfit: list[str] | None  # digests of the schemas that rejected the arguments
+    fields: dict[str, Any] | None
+    input: dict[str, Any] | None
+    output: str | None
+    exit_code: int | None
+    alert: bool | None
+    gathers: int | None  # how many results a gathering run waits for
+    trace: dict[str, str] | None
+
+
+@dataclass(slots=True)
+class RunRow:
+    id: int  # 0 until it is stored
+    task: str
+    job: str | None
+    kind: str
+    state: str
+    niceness: int  # lower goes first; see `niceness_of`
+    due_at: int
+    scheduled_for: int
+    listed_at: int  # its place in listings: its occurrence, or else when it was made
+    args: str | None = None
+    started_at: int | None = None
+    attempt: int = 0
+    dedupe_key: str | None = None
+    parent: int | None = None
+    gather: int | None = None  # the run that gathers this one's result; 0 on that run itself
+    policy: str | None = None  # its job's overrides
+    checkpoint: str | None = None
+    reason: str | None = None
+    host: str | None = None
+    notes_json: str | None = None
+    # While unfinished:
+    queue_at: int = 0  # when a timed run becomes ready, and then its place in the queue
+    expires_at: int | None = None  # from then on it is not claimed, or its wait for input is over
+    owner: int | None = None  # the instance that runs it, or for which it is reserved
+    token: int | None = None  # the claim, which every write by the owner must match
+    cancelling: int = 0
+    bucket: str | None = None  # what it counts against, if limits apply
+    # Once finished:
+    finished_at: int | None = None
+    result: str | None = None
+    missed: int = 0
+    keep_until: int | None = None  # set only where its job has a retention of its own
+
+    @property
+    def notes(self) -> RunNotes:
+        return {} if self.notes_json is None else cast(RunNotes, loads(self.notes_json, {}))
+
+    def note(self, **changes: Unpack[RunNotes]) -> None:
+        self.notes_json = _with(self.notes_json, changes)
+
+    def end(self, state: str, reason: object, at: int) -> None:
+        self.state, self.finished_at = state, at
+        self.reason = None if reason is None else one_line(reason)
+        self.owner = self.token = None
+
+    def wait_until(self, due: int, now: int) -> None:
+        self.due_at = self.queue_at = due
+        self.state = READY if due <= now else TIMED
+        self.owner = self.token = self.expires_at = None
+
+
+def niceness_of(priority: int, *, bulk: bool = False) -> int:
+    """The elements of a map go after other runs of their priority, so that a large one makes nothing late."""
+    return -2 * priority + bulk
+
+
+def new_run(task: str, kind: str, args: str | None, priority: int, due: int, now: int) -> RunRow:
+    state = READY if due <= now else TIMED
+    return RunRow(0, task, None, kind, state, niceness_of(priority), due, due, now, args, queue_at=due)
+
+
+class JobNotes(TypedDict, total=False):
+    holds: dict[str, str] | None  # who keeps the job from running, and why
+    taken: list[int] | None  # occurrences past the cursor whose runs were cancelled
+    resumed_at: int | None
+    pruned_through: int | None  # the newest occurrence whose run was pruned
+    told_overdue: bool | None
+
+
+@dataclass(slots=True)
+class JobRow:
+    name: str
+    task: str
+    schedule: str
+    tz: str
+    args: str
+    policy: str
+    group_name: str | None
+    facts: str | None  # the run notes that each of its runs starts with
+    is_local: int  # its schedule holds a callable, so only a program that declares it can plan it
+    principal: str | None
+    program: str | None  # the program that declares it; none for an added job
+    origin: int  # what an unanchored interval counts from
+    since: int | None  # occurrences up to here need no run
+    state: str = "active"
+    reason: str | None = None
+    omitted: int = 0  # the newest planning instance of its program does not declare it
+    cursor_at: int | None = None  # the newest occurrence that has come due; it only moves forward
+    next_run_at: int | None = None
+    owed_since: int | None = None  # when its oldest unstarted scheduled run was, or will be, due
+    review_at: int | None = None  # when a planner must look at it next
+    expires_at: int | None = None  # the end of a guarded job's time to live
+    ended_at: int | None = None
+    has_line: int = 0  # it has runs in the state `lined_up`
+    awaits: str | None = None  # the job whose run it needs next
+    last_run: int | None = None
+    failures_in_a_row: int = 0
+    stats: str | None = None
+    notes_json: str | None = None
+
+    @property
+    def notes(self) -> JobNotes:
+        return cast(JobNotes, loads(self.notes_json, {}))
+
+    def note(self, **changes: Unpack[JobNotes]) -> None:
+        self.notes_json = _with(self.notes_json, changes)
+
+    @property
+    def floor(self) -> int:
+        """Occurrences after this instant are still to be dealt with."""
+        return max((at for at in (self.cursor_at, self.since) if at is not None), default=DAWN)
+
+
+DAWN = -2_208_900_000 * SECOND  # early in 1900, before any instant that Tocsin accepts
+
+
+@dataclass(slots=True)
+class TaskRow:
+    """A task as its program publishes it."""
+
+    name: str
+    args_schema: str
+    policy: str
+    limited: int = 0  # it, or a job of it, has or had limits
+
+
+@dataclass(slots=True)
+class InstanceRow:
+    id: int
+    seq: int  # the order of starting
+    program: str
+    host: str
+    plans: int
+    works: int
+    slots: int
+    started_at: int
+    heartbeat_at: int
+    lease: int
+    shortest_lease: int  # among its own and those of the runs it has taken
+    lapsed: int = 0  # it was declared dead, so its declarations no longer count
+
+
+@dataclass(slots=True)
+class BucketRow:
+    """The runs of one task that share a limit."""
+
+    task: str
+    bucket: str
+    concurrency: int | None = None
+    starts: str = "[]"  # [instant, count] pairs within the rate's window
+    opens_at: int | None = None  # when its throttled runs may next be tried; none if it has none
+    stale_at: int = 0  # from then on `starts` no longer matters
+
+
+@dataclass(slots=True)
+class AuditRow:
+    at: int
+    actor: str | None
+    action: str
+    job: str | None
+    run_id: int | None
+    detail: str | None
+    id: int = 0

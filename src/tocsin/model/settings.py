@@ -1,0 +1,78 @@
+"""A scheduler's plain settings, each also a `TOCSIN_*` variable and a key of the config file."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic_settings import BaseSettings, NoDecode
+
+from tocsin._util.sizes import Sizes
+from tocsin._util.times import parse_zone
+from tocsin._util.validation import explain
+from tocsin.errors import BadInput, short_repr, unknown
+from tocsin.model.fields import LeaseSpan, Span
+from tocsin.model.policy import read_names
+
+MAX_LABEL = 100
+
+
+def _split(separator: str | None) -> BeforeValidator:
+    return BeforeValidator(
+        lambda value: read_names(
+            [part.strip() for part in value.split(separator) if part.strip()] if isinstance(value, str) else value
+        )
+    )
+
+
+def _not_a_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise BadInput(f"{short_repr(value)} is not a number")
+    return value
+
+
+_Label = Annotated[str, AfterValidator(lambda value: Sizes(max_name=MAX_LABEL).name(value, "name"))]
+_Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_flag)]
+
+
+class Settings(BaseSettings, env_prefix="TOCSIN_", env_ignore_empty=True, frozen=True, defer_build=True):
+    store: str = Field(default="sqlite:///tocsin.db", repr=False)
+    name: _Label = "default"
+    namespace: _Label = "default"
+    tz: Annotated[str, BeforeValidator(lambda value: parse_zone(value).key)] = "UTC"
+    slots: Annotated[_Count, Field(le=100_000)] = 100
+    lease: Annotated[LeaseSpan, NoDecode] = timedelta(seconds=30)
+    grace: Annotated[Span, NoDecode] = timedelta(seconds=25)
+    retention: Annotated[Span, NoDecode] = timedelta(days=30)
+    plan: bool = True
+    work: bool = True
+    tasks: Annotated[Annotated[tuple[str, ...], _split(",")] | None, NoDecode] = None
+    bus: str | None = Field(default=None, repr=False)
+    # Apprise URLs may hold commas, so blanks separate them.
+    notify: Annotated[tuple[str, ...], _split(None), NoDecode] = Field(default=(), repr=False)
+    enabled: bool = True
+    log: bool = True
+    max_payload: _Count = Sizes.max_payload
+    max_depth: Annotated[_Count, Field(le=190)] = Sizes.max_depth  # pydantic reads no deeper JSON
+    max_name: Annotated[_Count, Field(le=255)] = Sizes.max_name  # the width of MySQL's columns
+    max_runs: _Count = Sizes.max_runs
+
+    @property
+    def sizes(self) -> Sizes:
+        return Sizes(self.max_payload, self.max_depth, self.max_name, self.max_runs)
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """What an argument or a variable set, which outranks the file."""
+        return {key: getattr(self, key) for key in self.model_fields_set}
+
+
+def read_settings(values: Mapping[str, Any]) -> Settings:
+    """`values` over the environment over the defaults."""
+    for key in values.keys() - Settings.model_fields.keys():
+        raise BadInput(unknown("setting", key, Settings.model_fields))
+    try:
+        return Settings(**{key: value for key, value in values.items() if value is not None})
+    except ValidationError as error:
+        secret = any(problem["loc"][0] in ("store", "bus") for problem in error.errors())
+        raise BadInput(f"bad setting {explain(error, hide_values=secret)}") from None

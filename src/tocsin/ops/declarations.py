@@ -1,0 +1,108 @@
+"""Makes the stored tasks and declared jobs follow what the live instances declare."""
+
+from collections.abc import Collection
+
+from tocsin.model.definitions import Definition, Manifest
+from tocsin.model.policy import load_policy
+from tocsin.model.rows import InstanceRow, TaskRow
+from tocsin.ops import jobs as job_ops
+from tocsin.ops.unit_of_work import UnitOfWork
+from tocsin.store import instances, jobs, named_locks, queue
+from tocsin.store import tasks as task_store
+
+
+def manifest_key(instance_id: int) -> str:
+    return f"manifest:{instance_id}"
+
+
+def manifest_of(work: UnitOfWork, instance: InstanceRow) -> Manifest:
+    try:
+        return Manifest.read(named_locks.get(work.db, manifest_key(instance.id)) or "")
+    except (ValueError, TypeError, AttributeError, LookupError):
+        return Manifest({}, {}, [], [])
+
+
+def live_manifests(work: UnitOfWork) -> list[tuple[InstanceRow, Manifest]]:
+    """In the order of starting."""
+    if work.manifests is None:
+        live = [
+            row for row in instances.listing(work.db) if not row.lapsed and row.heartbeat_at + row.lease >= work.now
+        ]
+        work.manifests = [(instance, manifest_of(work, instance)) for instance in live]
+    return work.manifests
+
+
+def publish_missing(work: UnitOfWork, program: str, manifest: Manifest) -> None:
+    """For a program that has not started: store those of its tasks and jobs that are missing, and change none."""
+    missing = manifest.jobs.keys() - jobs.existing(work.db, manifest.jobs.keys())
+    work.load_tasks(manifest.tasks.keys())
+    _publish(work, {name: task for name, task in manifest.tasks.items() if work.task(name) is None})
+    job_ops.lock_for(work, [manifest.jobs[name] for name in missing])
+    for name in sorted(missing - work.jobs.keys()):
+        job_ops.define(work, manifest.jobs[name], program)
+
+
+def reconcile(
+    work: UnitOfWork, planner: InstanceRow | None = None, fresh: Manifest | None = None, edited: Collection[str] = ()
+) -> None:
+    """Make the store say what the live instances declare; the one that started last wins.
+
+    `fresh` is the manifest of an instance that is joining, and `planner` that instance if it plans. A job that the
+    newest planner of its program leaves out is marked `omitted`, and retired once no live instance declares it.
+    `edited` are the jobs that a reload has just added or removed, for which this instance counts as the newest.
+    """
+    work.manifests = None
+    tasks: dict[str, tuple[str, str]] = {}
+    winners: dict[str, tuple[Definition, str]] = {}
+    for instance, manifest in live_manifests(work):
+        tasks |= manifest.tasks
+        winners |= {name: (definition, instance.program) for name, definition in manifest.jobs.items()}
+    _publish(work, tasks)
+
+    stored = {job.name: job for job in jobs.declared(work.db)}
+    own = fresh.jobs if fresh else {}
+    changed = [
+        name
+        for name, (definition, program) in winners.items()
+        if (job := stored.get(name)) is None
+        or (job_ops.definition_of(job), job.program) != (definition, program)
+        or job.state == "retired"
+        # What a callable does may have changed under the same name, and a parked job deserves another try.
+        or (name in own and (job.is_local or (job.state == "disabled" and job.reason)))
+    ]
+    newest = planner and max(row.seq for row, _ in live_manifests(work) if row.program == planner.program and row.plans)
+    omitted = {
+        name: int(name not in own)
+        if planner and (newest == planner.seq or name in edited) and job.program == planner.program
+        else job.omitted
+        for name, job in stored.items()
+        if job.state != "retired"
+    }
+    flagged = [name for name, flag in omitted.items() if flag != stored[name].omitted or (flag and name not in winners)]
+    job_ops.lock_for(work, [winners[name][0] for name in changed])
+    work.lock_jobs(flagged)
+    for name in changed:
+        job = job_ops.define(work, *winners[name])
+        if name in work.new_jobs and not job.is_local and len(changed) > job_ops.PLANNED_INLINE:
+            work.defer_review(job)
+    for job in [work.jobs[name] for name in (*changed, *flagged) if name in omitted and name in work.jobs]:
+        job.omitted = omitted[job.name]
+        if job.omitted and job.name not in winners:
+            job_ops.retire(work, job)
+
+
+def _publish(work: UnitOfWork, tasks: dict[str, tuple[str, str]]) -> None:
+    work.load_tasks(tasks.keys())
+    differ = [
+        name for name, task in tasks.items() if not (row := work.task(name)) or (row.args_schema, row.policy) != task
+    ]
+    was_limited = {row.name for row in task_store.lock(work.db, differ) if row.limited}
+    rows = [
+        TaskRow(name, *tasks[name], limited=int(name in was_limited or load_policy(tasks[name][1]).limited))
+        for name in sorted(differ)
+    ]
+    task_store.publish(work.db, rows)
+    work.cache_tasks(rows)
+    for name in was_limited:
+        queue.unthrottle(work.db, name)  # to be tried against the new limits
+        work.topics.add("work")

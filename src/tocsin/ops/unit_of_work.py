@@ -1,0 +1,219 @@
+"""One transaction's view of jobs and runs. Use cases change these rows in memory, and `commit` writes them."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from operator import attrgetter
+from typing import NamedTuple
+
+from tocsin._util.sizes import Sizes, is_name, one_line
+from tocsin.errors import NotFound, TocsinError, short_repr, summary
+from tocsin.model.definitions import Manifest
+from tocsin.model.policy import Policy, load_policy
+from tocsin.model.records import stored_schedule
+from tocsin.model.rows import AuditRow, InstanceRow, JobRow, RunRow, TaskRow
+from tocsin.ops.needs import need_of
+from tocsin.rules import dependencies, review
+from tocsin.rules.jobs import UNREADABLE, hold, settle_state
+from tocsin.rules.overlap import PARALLEL_BACKFILLS
+from tocsin.rules.snapshot import JobSnapshot
+from tocsin.rules.timeline import Timeline
+from tocsin.schedules import Schedule
+from tocsin.store import jobs, queue, tables
+from tocsin.store import tasks as task_store
+from tocsin.store.session import Session
+
+stored_values = attrgetter(*tables.STORED_FIELDS[tables.queue])
+
+
+class PendingEvent(NamedTuple):
+    """An event before it is published."""
+
+    name: str
+    job: str | None = None
+    run: RunRow | None = None
+    text: str = ""
+    by_call: bool = False  # someone asked for it, so it is no cause for an alert
+
+
+class Unreadable(Exception):
+    """A job that cannot be reviewed. The transaction is run again with that job parked."""
+
+
+@dataclass
+class TransactionOptions:
+    """What a transaction needs to know of the program that runs it."""
+
+    sizes: Sizes
+    may_plan: bool
+    local_schedules: Mapping[str, Schedule]  # those with a callable, which the store cannot hold
+    horizon: int | None = None  # during `tick`, nothing later than this counts as due
+    parked: dict[str, str] = field(default_factory=dict)
+    notify: Sequence[str] = ()  # hears of jobs whose task no program has published
+
+
+class UnitOfWork:
+    """The rows that one transaction has locked or made, and the events and audit entries that it has raised."""
+
+    def __init__(self, db: Session, options: TransactionOptions) -> None:
+        self.db = db
+        self.options = options
+        self.now = db.now()
+        self.jobs: dict[str, JobRow] = {}
+        self.runs: dict[int, RunRow] = {}  # locked, by id
+        self.new_runs: list[RunRow] = []
+        self.events: list[PendingEvent] = []
+        self.audit: list[AuditRow] = []
+        self.topics: set[str] = set()  # the wake-up hints to send
+        self.as_stored: dict[int, tuple[object, ...] | None] = {}  # none for a run taken back from the history
+        self.new_jobs: set[str] = set()
+        self.removed_jobs: set[str] = set()
+        self.up_to_date: set[str] = set()  # the jobs that the commit need not review
+        self.all_paused: str | None = None
+        self.manifests: list[tuple[InstanceRow, Manifest]] | None = None  # of the live instances, once read
+        self._runs_of: dict[str, list[RunRow]] = {}
+        self._tasks: dict[str, TaskRow | None] = {}
+
+    @property
+    def due_by(self) -> int:
+        return self.now if self.options.horizon is None else self.options.horizon
+
+    def lock_jobs(self, names: Iterable[str], *, skip_locked: bool = False) -> None:
+        """Lock jobs with their unfinished runs. Each is reviewed before the commit."""
+        found = jobs.lock(self.db, set(names) - self.jobs.keys(), skip_locked=skip_locked)
+        if not found:
+            return
+        self.jobs |= {job.name: job for job in found}
+        self._runs_of |= {job.name: [] for job in found}
+        self.track(queue.lock_of_jobs(self.db, [job.name for job in found]))
+        for job in found:
+            if job.has_line:
+                job.has_line = int(bool(self.track(queue.lock_lined_up(self.db, job.name, PARALLEL_BACKFILLS))))
+        self.load_tasks({job.task for job in found})
+        self.now = max(self.now, self.db.now())  # the locks may have been a long time coming
+
+    def lock_free_jobs(self, runs: Iterable[RunRow]) -> set[str]:
+        """Lock the jobs of these runs, and return the names of those that another transaction holds.
+
+        That may be a caller's, which can stay open for long and must not hold up the other runs.
+        """
+        names = {run.job for run in runs if run.job}
+        self.lock_jobs(names, skip_locked=True)
+        return jobs.existing(self.db, names - self.jobs.keys())
+
+    def job(self, name: str) -> JobRow:
+        self.lock_jobs([name] if is_name(name) else [])
+        if not is_name(name) or name not in self.jobs:
+            raise NotFound(f"there is no job named {short_repr(name)}")
+        return self.jobs[name]
+
+    def add_job(self, job: JobRow) -> None:
+        self.jobs[job.name] = job
+        self.new_jobs.add(job.name)
+        self._runs_of.setdefault(job.name, [])
+
+    def adopt_runs(self, names: Collection[str]) -> None:
+        """Lock the runs that bear the names of jobs which are about to be added."""
+        self._runs_of |= {name: [] for name in names}
+        self.track(queue.lock_of_jobs(self.db, sorted(names)))
+
+    def lock_runs(self, wanted: Collection[RunRow]) -> None:
+        """Lock runs that were read without a lock, and their jobs first. Those still unfinished go into `runs`."""
+        self.lock_jobs(run.job for run in wanted if run.job)
+        self.track(queue.lock(self.db, {run.id for run in wanted} - self.runs.keys()))
+
+    def track(self, locked: Iterable[RunRow], *, finished: bool = False) -> list[RunRow]:
+        fresh = [run for run in locked if run.id not in self.runs]
+        for run in fresh:
+            self.runs[run.id] = run
+            self.as_stored[run.id] = None if finished else stored_values(run)
+            if run.job in self._runs_of:
+                self._runs_of[run.job].append(run)
+        return fresh
+
+    def add_run(self, run: RunRow) -> RunRow:
+        self.new_runs.append(run)
+        if run.job in self._runs_of:
+            self._runs_of[run.job].append(run)
+        return run
+
+    def runs_of(self, job: JobRow) -> list[RunRow]:
+        return self._runs_of[job.name]
+
+    def all_runs_of(self, job: JobRow) -> list[RunRow]:
+        """Including every backfill that waits for an earlier one."""
+        if job.has_line:
+            self.track(queue.lock_lined_up(self.db, job.name, None))
+        return self._runs_of[job.name]
+
+    def load_tasks(self, names: Collection[str]) -> None:
+        if missing := set(names) - self._tasks.keys():
+            self._tasks |= dict.fromkeys(missing) | {task.name: task for task in task_store.published(self.db, missing)}
+
+    def cache_tasks(self, rows: Iterable[TaskRow]) -> None:
+        self._tasks |= {task.name: task for task in rows}
+
+    def task(self, name: str) -> TaskRow | None:
+        """As published by the program that registers it, if any has."""
+        if name not in self._tasks:
+            self.load_tasks([name])
+        return self._tasks[name]
+
+    def policy(self, task: str, overrides: str | None) -> Policy:
+        """Falls back on the defaults where a row is damaged; it is reported where it is used to plan or to run."""
+        published = self.task(task)
+        try:
+            return load_policy(published.policy if published else "{}", overrides)
+        except TocsinError:
+            return load_policy("{}")
+
+    def bare_snapshot(self, job: JobRow) -> JobSnapshot:
+        """For a job whose schedule and policy are not to be read."""
+        return JobSnapshot(job, load_policy("{}"), None, self._runs_of[job.name], self.due_by, self.options.may_plan)
+
+    def snapshot(self, job: JobRow) -> JobSnapshot:
+        snapshot = self.bare_snapshot(job)
+        if job.name in self.options.parked:
+            hold(job, UNREADABLE, self.options.parked[job.name])
+        if UNREADABLE not in (job.notes.get("holds") or ()):
+            load_policy("{}", job.policy)  # raises where `policy` would fall back
+            snapshot.policy = self.policy(job.task, job.policy)
+            schedule = self.options.local_schedules.get(job.name) if job.is_local else stored_schedule(job.schedule)
+            snapshot.timeline = Timeline(job, schedule, snapshot.policy) if schedule else None
+        return snapshot
+
+    def defer_review(self, job: JobRow) -> None:
+        """Leave a new job to the planner, with just enough filled in to show it."""
+        snapshot = self.snapshot(job)
+        settle_state(job, snapshot.policy)
+        if job.state == "active" and snapshot.timeline and not snapshot.timeline.delay:
+            first = snapshot.timeline.after(job.floor)
+            job.next_run_at = job.owed_since = None if first is None else snapshot.timeline.due(first)
+            job.review_at = self.due_by
+            self.up_to_date.add(job.name)
+
+    def review(self, job: JobRow, *, closing: bool = False) -> None:
+        """Bring a locked job and its runs up to date. `rules.review` explains `closing`."""
+        known = set(map(id, self._runs_of[job.name]))
+        try:
+            snapshot = self.snapshot(job)
+            need = partial(need_of, self.db, snapshot.policy.needs, locked=self.jobs)
+            review.prepare(snapshot)
+            for run in dependencies.oldest_due(snapshot):
+                dependencies.protect_if_need_is_running(run, need(run))
+            review.catch_up(snapshot, closing=closing)
+            needs = [(run, need(run)) for run in dependencies.due_runs(snapshot)]
+            review.plan_next(snapshot, needs, closing=closing)
+        except Exception as error:
+            if job.name in self.options.parked or isinstance(error, self.db.errors):
+                raise
+            cause = str(error) if isinstance(error, TocsinError) else summary(error)
+            raise Unreadable(job.name, one_line(f"unreadable: {cause}")) from error
+        self.new_runs += [run for run in (*snapshot.counted, *snapshot.runs) if id(run) not in known]
+        self.events += [PendingEvent(name, job.name, text=text) for name, text in snapshot.events]
+
+    def add_audit(self, actor: str | None, action: str, subject: JobRow | RunRow, detail: object = None) -> None:
+        job, run_id = (subject.name, None) if isinstance(subject, JobRow) else (subject.job, subject.id or None)
+        if actor is not None:
+            self.options.sizes.name(actor, "actor")
+        self.audit.append(AuditRow(self.now, actor, action, job, run_id, None if detail is None else one_line(detail)))

@@ -1,0 +1,70 @@
+"""Which of a job's runs may start (G4). Those are released: timed or ready. The others are blocked."""
+
+from tocsin.model.rows import BLOCKED, LINED_UP, READY, RELEASED, RUNNING, TIMED, WAITING, RunRow
+from tocsin.rules.snapshot import JobSnapshot, is_marked, is_on_schedule
+
+PARALLEL_BACKFILLS = 100
+_HELD = ("paused", "disabled", "pending_approval", "retired")
+
+
+def block_until_review(run: RunRow) -> None:
+    """A job's run that comes back from outside may not start before a review has released it."""
+    if run.job is not None:
+        run.state = BLOCKED
+
+
+def release_backfills(snapshot: JobSnapshot) -> None:
+    """Let the next backfill wait to start. It queues from now, so that it alternates with new occurrences."""
+    room = PARALLEL_BACKFILLS if snapshot.policy.overlap == "allow" else 1
+    room -= sum(run.kind == "backfill" and (run.state in WAITING or run.state == RUNNING) for run in snapshot.runs)
+    line = [run for run in snapshot.runs if run.state == LINED_UP]
+    snapshot.job.has_line |= bool(line)
+    for run in line[: max(room, 0)]:
+        run.state, run.queue_at = BLOCKED, snapshot.now
+
+
+def release_runs(snapshot: JobSnapshot, unready: list[RunRow]) -> None:
+    waiting = [run for run in snapshot.runs if run.state in WAITING]
+    barred = set(map(id, unready))
+    chosen = [run for run in waiting if id(run) not in barred and not is_held(snapshot, run)]
+    if snapshot.policy.overlap != "allow":
+        busy = any(run.state == RUNNING for run in snapshot.runs)
+        chosen = [_next_to_start(chosen)] if chosen and not busy else []
+    released = set(map(id, chosen))
+    for run in waiting:
+        if id(run) not in released:
+            run.state, run.expires_at = BLOCKED, None
+            continue
+        if run.state == BLOCKED or run.state == TIMED:
+            run.state = READY if run.queue_at <= snapshot.now else TIMED
+        run.expires_at = _deadline(snapshot, run)
+
+
+def is_held(snapshot: JobSnapshot, run: RunRow) -> bool:
+    return snapshot.job.state in _HELD and run.started_at is None and is_on_schedule(run)
+
+
+def _next_to_start(runs: list[RunRow]) -> RunRow:
+    """Between attempts, a run with a checkpoint goes before all others, and a started occurrence before later ones."""
+    begun = [run for run in runs if run.started_at is not None]
+    if keepers := [run for run in begun if run.checkpoint is not None and run.state in RELEASED]:
+        runs = keepers
+    elif any(map(is_on_schedule, begun)):
+        runs = [run for run in runs if run.started_at is not None or not is_on_schedule(run)]
+    return min(runs, key=lambda run: (run.queue_at, run.scheduled_for))
+
+
+def _deadline(snapshot: JobSnapshot, run: RunRow) -> int | None:
+    """When the run becomes too late. Claims check it, so the rules hold however late the next review comes."""
+    unstarted = run.started_at is None and is_on_schedule(run)
+    if not unstarted and not snapshot.is_replaceable_retry(run):
+        return None
+    if snapshot.timeline is None:
+        return run.expires_at
+    deadlines = []
+    if unstarted and snapshot.max_lateness is not None:
+        deadlines.append(run.due_at + snapshot.max_lateness + 1)
+    replaceable = snapshot.policy.misfire != "all" and snapshot.job.state == "active" and not is_marked(run, "spared")
+    if replaceable and (newer := snapshot.timeline.after(max(run.scheduled_for, snapshot.job.floor))) is not None:
+        deadlines.append(newer)
+    return min(deadlines, default=None)

@@ -1,0 +1,89 @@
+"""A scheduler's store and bus."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+from uuid import uuid4
+
+from tocsin.bus import open_bus
+from tocsin.config.configuration import Configuration
+from tocsin.engine.catalog import Catalog
+from tocsin.engine.events import EventPublisher
+from tocsin.ops.declarations import publish_missing
+from tocsin.ops.transactions import TransactionRunner
+from tocsin.ops.unit_of_work import TransactionOptions, UnitOfWork
+from tocsin.scheduler.declarations import Declarations
+from tocsin.store.clock import Clock
+from tocsin.store.database import Store
+from tocsin.store.location import Location
+from tocsin.store.session import Session
+
+T = TypeVar("T")
+# A frozen process loses its locks this long after its lease, well within the five seconds that G3 allows.
+LOCK_SLACK_SECONDS = 2
+
+
+@dataclass
+class Backend:
+    """Opens the store on first use, and runs the queries and use cases of the public calls. A sandbox has its own."""
+
+    configuration: Configuration
+    declarations: Declarations
+    events: EventPublisher
+    clock: Clock | None
+    sandbox: Location | None = None  # in place of the configured store, with a namespace of its own and no bus
+    has_ticked: bool = False
+    _transactions: TransactionRunner | None = None
+    _published: Catalog | None = None
+
+    @property
+    def transactions(self) -> TransactionRunner:
+        if self._transactions is None:
+            with self.declarations.registry.lock:
+                self._transactions = self._transactions or self._open()
+        return self._transactions
+
+    @property
+    def store(self) -> Store:
+        return self.transactions.store
+
+    def read(self, query: Callable[[Session], T]) -> T:
+        self._publish_missing()
+        return self.store.read(query)
+
+    def transact(self, use_case: Callable[[UnitOfWork], T], connection: object = None) -> T:
+        self._publish_missing(connection)
+        return self.transactions.run(use_case, connection)
+
+    def close(self) -> None:
+        if self._transactions is not None:
+            self.store.close()
+
+    def reset(self) -> None:
+        """The settings have changed, so the next use opens the store that they now name."""
+        self._transactions = self._published = None
+
+    def _open(self) -> TransactionRunner:
+        settings = self.configuration.settings
+        location = self.sandbox or Location(self.configuration.engine or settings.store)
+        namespace = f"sandbox-{uuid4().hex}" if self.sandbox else settings.namespace
+        idle_limit = settings.lease.total_seconds() + LOCK_SLACK_SECONDS
+        store = Store(location, namespace, self.clock, idle_limit, create=self.configuration.creates_store)
+        bus = None if settings.bus is None or self.sandbox else open_bus(settings.bus, namespace)
+        return TransactionRunner(store, TransactionOptions(settings.sizes, settings.plan, {}), self.events.publish, bus)
+
+    def _publish_missing(self, connection: object = None) -> None:
+        """Calls see this program's tasks and declared jobs even if it was never started."""
+        transactions, catalog = self.transactions, self.declarations.current.catalog
+        if self._published is catalog:
+            return
+        transactions.options.local_schedules = catalog.local_schedules
+        if catalog.entries or catalog.manifest.jobs:
+            # Through another connection, unless the caller may be holding the only write lock.
+            joined = connection if self.store.has_one_writer else None
+            program = self.configuration.settings.name
+            transactions.run(partial(publish_missing, program=program, manifest=catalog.manifest), joined)
+            if joined is not None:  # the caller may still roll back
+                return
+        self._published = catalog

@@ -1,0 +1,58 @@
+"""From what is registered and set to what the engine runs and the store is told."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tocsin._util.times import format_duration
+from tocsin.actions.notify import notifier
+from tocsin.engine.catalog import Catalog, Entry
+from tocsin.errors import BadInput, unknown
+from tocsin.handlers.app import Wrap
+from tocsin.handlers.handler import Handler
+from tocsin.handlers.tracing import attempt_span, is_traced
+from tocsin.model.definitions import Manifest
+from tocsin.model.policy import options_text, read_names
+from tocsin.model.settings import Settings
+from tocsin.scheduler.registry import Registry
+from tocsin.schedules import traits
+
+
+def build_catalog(registry: Registry, settings: Settings, wraps: Sequence[Wrap]) -> Catalog:
+    notifiers: dict[str, Handler] = {}
+
+    def without_urls(options: Mapping[str, Any]) -> dict[str, Any]:
+        """A URL stays in this program, behind a task that only sends to it. The store learns that task's name."""
+        if options.get("notify") is None:
+            return dict(options)
+        targets = []
+        for target in read_names(options["notify"]):
+            if "://" in target:
+                task = notifier(target)
+                notifiers[target := task.name] = task
+            targets.append(target)
+        return {**options, "notify": targets}
+
+    inherited = without_urls({"retention": format_duration(settings.retention), "notify": settings.notify})
+    entries = {}
+    for name, task in registry.tasks.items():
+        options = inherited | {key: value for key, value in without_urls(task.options).items() if value is not None}
+        entries[name] = Entry(task, options_text(options), registry.pipes.get(name, ()))
+    jobs = {
+        name: replace(job, options=without_urls(job.options)).define(
+            registry.tasks.get(job.task), settings.tz, settings.sizes
+        )
+        for name, job in registry.jobs.items()
+    }
+    for name in set(settings.tasks or ()) - entries.keys():
+        raise BadInput(f"bad setting tasks: {unknown('task', name, entries)}")
+    takes = [*(entries if settings.tasks is None else settings.tasks), *notifiers] if settings.work else []
+    entries |= {name: Entry(task, options_text(task.options)) for name, task in notifiers.items()}
+    published = {name: (entry.task.arguments.schema, entry.policy) for name, entry in entries.items()}
+    return Catalog(
+        entries,
+        Manifest(published, jobs, takes, [name for name, job in registry.jobs.items() if job.pinned]),
+        {name: job.schedule for name, job in registry.jobs.items() if not traits(job.schedule).is_storable},
+        (Wrap(attempt_span), *wraps) if is_traced() else tuple(wraps),
+        inherited["notify"],
+    )

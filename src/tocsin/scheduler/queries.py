@@ -1,0 +1,65 @@
+"""What the dashboard and the command line read beyond the public calls."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from tocsin.model import records
+from tocsin.model.rows import DAWN
+from tocsin.ops import overview
+from tocsin.scheduler.base import Base, runtime_of
+from tocsin.store.session import Session
+
+
+class Queries:
+    """Typed, read-only questions about a scheduler and its store."""
+
+    def __init__(self, app: Base) -> None:
+        self._runtime = runtime_of(app)
+        self._read = self._runtime.backend.read
+        self.settings = self._runtime.settings
+
+    @property
+    def store_name(self) -> str:
+        return self._runtime.backend.store.location.name
+
+    def check_store(self) -> None:
+        """Raises if it is missing or cannot be reached."""
+        self._runtime.backend.store.open()
+
+    def local_problems(self) -> list[str]:
+        """Those of this process's own instance."""
+        return self._runtime.lifecycle.problems()
+
+    def now(self) -> int:
+        return self._read(Session.now)
+
+    def instances(self) -> list[records.Instance]:
+        return self._read(overview.instance_records)
+
+    def figures(self) -> overview.Figures:
+        return self._read(overview.figures)
+
+    def attention(self, since: int, limit: int) -> overview.Attention:
+        return self._read(lambda db: overview.attention(db, since, limit))
+
+    def task_totals(self, since: int) -> tuple[list[str], list[overview.TaskTotals]]:
+        return self._read(lambda db: overview.task_totals(db, since))
+
+    def schemas(self, tasks: Collection[str]) -> dict[str, dict[str, Any]]:
+        return self._read(lambda db: overview.schemas_of(db, tasks))
+
+    def job(self, name: str) -> overview.JobView:
+        return self._read(lambda db: overview.job_view(db, name))
+
+    def jobs(self, **filters: Any) -> list[overview.JobView]:
+        return self._read(lambda db: overview.job_views(db, **filters))
+
+    def add_recent_runs(self, views: Sequence[overview.JobView], each: int, since: int = DAWN) -> None:
+        self._read(lambda db: overview.add_recent_runs(db, views, each, since))
+
+    def groups(self, limit: int) -> list[tuple[str, int]]:
+        return self._read(lambda db: overview.groups(db, limit))
+
+    def job_counts(self) -> tuple[dict[str, int], dict[str, int]]:
+        """By state, and by kind of trouble."""
+        return self._read(overview.jobs_by_state), self._read(overview.count_troubles)

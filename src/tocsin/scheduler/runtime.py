@@ -1,0 +1,98 @@
+"""The objects behind a `Scheduler`."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tocsin._util.aio import awaiting_loop
+from tocsin.config.configuration import Configuration, creation_hooks
+from tocsin.engine.catalog import Authorize
+from tocsin.engine.events import EventPublisher
+from tocsin.engine.instance import Program
+from tocsin.engine.ticker import Ticker
+from tocsin.errors import Conflict
+from tocsin.guard.limits import Limits
+from tocsin.guard.refusals import Denials
+from tocsin.handlers.app import Wrap
+from tocsin.handlers.handler import Handler
+from tocsin.model.rows import RunNotes
+from tocsin.model.settings import Settings
+from tocsin.scheduler.backend import Backend
+from tocsin.scheduler.declarations import Declarations
+from tocsin.scheduler.lifecycle import Lifecycle
+from tocsin.store.clock import Clock
+
+
+class Runtime:
+    """A scheduler's configuration, declarations, backend and lifecycle. It is the `App` that handlers see."""
+
+    def __init__(
+        self,
+        scheduler: Any,
+        arguments: Mapping[str, Any],
+        config: object,
+        clock: Clock | None,
+        authorize: Authorize | None,
+    ) -> None:
+        self.scheduler = scheduler
+        self.events = EventPublisher()
+        self.denials = Denials(self.events.publish)
+        self.lifecycle = Lifecycle(self._program, self.events)
+        self.configuration = Configuration(arguments, config, on_override=self._reset)
+        self.declarations = Declarations(self.configuration, self.events, on_change=self.lifecycle.republish)
+        self.backend = Backend(self.configuration, self.declarations, self.events, clock)
+        self._authorize = authorize
+        for hook in creation_hooks:
+            hook(self.configuration)
+
+    @property
+    def settings(self) -> Settings:
+        return self.configuration.settings
+
+    @property
+    def is_started(self) -> bool:
+        return self.lifecycle.instance is not None
+
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop | None:
+        """The host's event loop, if the scheduler was started from one."""
+        return self.events.loop
+
+    @property
+    def wraps(self) -> Sequence[Wrap]:
+        return self.declarations.wraps
+
+    @property
+    def handlers(self) -> Mapping[str, Handler]:
+        return self.declarations.registry.tasks
+
+    def override(self, **settings: object) -> None:
+        self.configuration.override(**settings)
+
+    def ticker(self) -> Ticker:
+        """The first one counts as this scheduler's start, for `run_on_start`."""
+        if self.is_started:
+            raise Conflict("tick() is for a scheduler that is not started; this one is already running by itself")
+        starting, self.backend.has_ticked = not self.backend.has_ticked, True
+        return Ticker(self._program(), awaiting_loop(), starting=starting)
+
+    def caller_of(self, notes: RunNotes) -> Any:
+        """The caller that made a run's job. Named limits are read afresh, so that tightening them takes effect."""
+        made_by = notes["caller"]
+        name = made_by.get("limits_name")
+        limits = name if name in self.configuration.limits else Limits(**made_by["limits"])
+        return self.scheduler.caller(notes["principal"], limits=limits, context=notes.get("context"), tz=made_by["tz"])
+
+    def child_settings(self, store: str, namespace: str) -> dict[str, Any]:
+        """What a child process needs to reach the same store, which a flag or a sandbox may have chosen."""
+        # The child keeps its own copy of the user's engine, which may connect in a way that no URL says.
+        own_engine = self.configuration.engine and self.backend.sandbox is None and store != "memory"
+        return {**self.settings.given, "store": None if own_engine else store, "namespace": namespace, "enabled": False}
+
+    def _program(self) -> Program:
+        catalog = self.declarations.catalog_to_run
+        return Program(self, self.backend.transactions, catalog, self.events, self._authorize)
+
+    def _reset(self) -> None:
+        self.declarations.invalidate()
+        self.backend.reset()

@@ -1,0 +1,1 @@
+"""The statements that claim runs and record plain successes, tuned for each database."""
