@@ -1,0 +1,6 @@
+from fastapi import FastAPI
+
+from tocsin import Scheduler
+
+app = Scheduler()
+api = FastAPI(lifespan=app.lifespan)
