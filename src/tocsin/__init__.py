@@ -37,8 +37,8 @@ if TYPE_CHECKING:
     from tocsin.handlers.machine import Machine
     from tocsin.handlers.signals import Await, Cancel, Continue, Fail, Pause, RetryAfter, Skip
     from tocsin.handlers.tasks import Task
-    from tocsin.model.policy import Retry
     from tocsin.model.records import Alert, AuditEntry, Event, Health, Instance, Job, Run, Stats, TaskInfo
+    from tocsin.model.retry import Retry
     from tocsin.scheduler import Scheduler, Tasks
 
 # Imported on first use, so that working with schedules alone loads neither SQLAlchemy nor pydantic.
@@ -46,7 +46,7 @@ _LAZY = {
     "handlers.context": "Context current",
     "guard": "Caller Limits Refused",
     "handlers.machine": "Machine",
-    "model.policy": "Retry",
+    "model.retry": "Retry",
     "model.records": "Alert AuditEntry Event Health Instance Job Run Stats TaskInfo",
     "scheduler": "Scheduler Tasks",
     "handlers.signals": "Await Cancel Continue Fail Pause RetryAfter Skip",

@@ -9,7 +9,7 @@ from tocsin._util.sizes import Sizes
 from tocsin._util.times import Duration, Instant, from_micros, parse_duration, parse_instant, parse_zone, to_micros
 from tocsin.errors import BadInput, Conflict, NotFound, TocsinError, unknown
 from tocsin.handlers.app import App
-from tocsin.handlers.context import Context, handle
+from tocsin.handlers.context import Context, current_attempt
 from tocsin.model.policy import read_names
 from tocsin.model.records import Run
 from tocsin.model.rows import RUNNING, RunRow
@@ -151,8 +151,8 @@ def context(
     )
     fake = _FakeAttempt(run, cancelled)
     fake.save(checkpoint)
-    token = handle.set(fake)
+    token = current_attempt.set(fake)
     try:
         yield Context(fake)
     finally:
-        handle.reset(token)
+        current_attempt.reset(token)

@@ -11,6 +11,7 @@ from tocsin.model.definitions import Manifest
 from tocsin.model.policy import Policy
 from tocsin.model.rows import SECOND, InstanceRow
 from tocsin.ops import claims, finish, instances
+from tocsin.ops.sources import Claimant, Source
 from tocsin.rules.outcomes import Outcome
 
 HOURLY = "0 * * * *"
@@ -90,8 +91,10 @@ class SlowWorker:
         self.run = None
 
     def claim(self):
-        who = claims.Claimant(self._row.id, "elsewhere", ("work",), frozenset())
-        self.run = next(iter(claims.claim(self._transactions, who, next(self._numbers), 1, promoting=True)), None)
+        who, source = Claimant(self._row.id, "elsewhere", ("work",)), Source("default", ("work",))
+        self.run = next(
+            iter(claims.claim(self._transactions, who, source, next(self._numbers), 1, promoting=True)), None
+        )
         return self.run
 
     def renew(self):

@@ -10,15 +10,15 @@ from sqlalchemy import column, inspect, table
 from tests.promises import shop
 from tests.services import engine_for
 from tocsin.model.records import JOB_STATES, RUN_STATES, as_json
-from tocsin.store import migrate, tables
+from tocsin.store import tables
 from tocsin.testing import ManualClock
 
 
-@pytest.fixture(params=range(1, migrate.LATEST + 1))
+@pytest.fixture(params=sorted(folder.name for folder in Path(__file__).parent.glob("format_*")))
 def recorded(request, database, empty_database):
     """Fills the database as a release of that format left it, and returns what its calls gave then."""
     parts = defaultdict(list)
-    for line in (Path(__file__).parent / f"format_{request.param}/{database}.jsonl").read_text("utf-8").splitlines():
+    for line in (Path(__file__).parent / f"{request.param}/{database}.jsonl").read_text("utf-8").splitlines():
         part, item = json.loads(line)
         parts[part].append(item)
     with engine_for(empty_database).begin() as conn:

@@ -2,27 +2,30 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from math import inf
 from queue import Empty, SimpleQueue
 
 IDLE_SECONDS = 60
 
 
 class ThreadPool:
-    """Runs every piece of work without waiting for another, on as few threads as that takes."""
+    """Runs every piece of work without waiting for another, on as few threads as that takes, up to `most`."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, most: float = inf) -> None:
         self._name = name
         self._work: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._lock = threading.Lock()
         self._spare = 0  # threads that are waiting, less the work that is waiting for them
+        self._may_start = most
         self._closed = False
 
     def submit(self, work: Sequence[Callable[[], object]]) -> None:
         """The work must not raise."""
         with self._lock:
-            while self._spare < len(work):
+            while self._spare < len(work) and self._may_start > 0:
                 threading.Thread(target=self._serve, name=self._name, daemon=True).start()
                 self._spare += 1
+                self._may_start -= 1
             self._spare -= len(work)
             for item in work:
                 self._work.put(item)
@@ -43,6 +46,7 @@ class ThreadPool:
                 with self._lock:
                     if self._spare > 0:
                         self._spare -= 1
+                        self._may_start += 1
                         return
                 continue
             if work is None:

@@ -14,7 +14,7 @@ from tocsin._util.times import duration_in_words
 from tocsin.actions import http_client
 from tocsin.actions.facts import KEPT_OUTPUT
 from tocsin.errors import BadInput, TocsinError, short_repr
-from tocsin.handlers.context import current, handle
+from tocsin.handlers.context import current, current_attempt
 
 LOCAL_URL = "http://localhost"
 WAIT_SECONDS = 3.0
@@ -100,7 +100,7 @@ class LocalClient:
         lifespan, deadline = self._lifespan, time.monotonic() + WAIT_SECONDS
         if lifespan is None:
             return True
-        ticking = (app := handle.get().app) is None or not app.is_started
+        ticking = (app := current_attempt.get().app) is None or not app.is_started
         if lifespan.phase != "starting" and (ticking or (self._has_no_server and lifespan.phase == "unseen")):
             return True
         while lifespan.phase != "up" and time.monotonic() < deadline:

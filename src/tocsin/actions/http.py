@@ -20,7 +20,7 @@ from tocsin._util.times import Duration, duration_in_words, parse_duration
 from tocsin.actions import http_client
 from tocsin.actions.asgi import LOCAL_URL, LocalClient
 from tocsin.errors import BadInput, TocsinError, short_repr, unknown
-from tocsin.handlers.context import current, handle
+from tocsin.handlers.context import current, current_attempt
 from tocsin.handlers.handler import ActionTraits, traits_of
 from tocsin.handlers.signals import Continue, Fail, RetryAfter
 
@@ -128,7 +128,7 @@ def _with_query(url: httpx2.URL, parameters: Mapping[str, Any]) -> httpx2.URL:
 
 def _outcome(reply: http_client.Reply, call: str) -> Any:
     text = reply.body.decode(errors="replace")
-    handle.get().report(text, None)
+    current_attempt.get().report(text, None)
     why = f"{call} answered {reply}"
     if reply.status in (408, 429) or reply.status >= 500:
         delay = _retry_after(reply.headers.get("Retry-After", ""))
@@ -142,7 +142,7 @@ def _outcome(reply: http_client.Reply, call: str) -> Any:
     # The work is done, so a reply that cannot be stored as a result must not fail the run.
     with suppress(ValueError, RecursionError):
         if "json" in reply.headers.get("Content-Type", "").lower():
-            sizes = app.settings.sizes if (app := handle.get().app) else Sizes()
+            sizes = app.settings.sizes if (app := current_attempt.get().app) else Sizes()
             return json.loads(sizes.json(json.loads(text), "the reply"))
     return None
 

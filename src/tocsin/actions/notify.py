@@ -12,8 +12,8 @@ from urllib.parse import unquote
 from tocsin._util.extras import needs_extra
 from tocsin.errors import BadInput, TocsinError
 from tocsin.handlers.handler import Handler
-from tocsin.model.policy import Retry
 from tocsin.model.records import Alert
+from tocsin.model.retry import Retry
 
 NOTIFIERS = "tocsin.notify."  # how the names of these tasks start
 # These log the URL, or whatever part of it they do not take for a secret.

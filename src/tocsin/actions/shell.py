@@ -14,7 +14,7 @@ from tocsin.actions.facts import run_facts
 from tocsin.actions.output import Output
 from tocsin.actions.process_group import ending, guarded
 from tocsin.errors import BadInput, TocsinError, short_repr
-from tocsin.handlers.context import current, handle
+from tocsin.handlers.context import current, current_attempt
 from tocsin.handlers.handler import ActionTraits, traits_of
 from tocsin.handlers.signals import Fail
 
@@ -63,7 +63,7 @@ class Shell:
                 for _ in ending(process, _patience()):
                     output.read(POLL_SECONDS)
             code = process.wait()
-            handle.get().report(output.finish(), code)
+            current_attempt.get().report(output.finish(), code)
         if not finished:
             raise TocsinError("the command was stopped")
         if code:
@@ -131,7 +131,7 @@ def _follow(process: "subprocess.Popen[bytes]", output: Output) -> bool:
 
 def _patience() -> float:
     """When the lease is running out, another instance is about to start the same run."""
-    return POLL_SECONDS if getattr(handle.get(), "stop_reason", None) == "lease" else TERM_SECONDS
+    return POLL_SECONDS if getattr(current_attempt.get(), "stop_reason", None) == "lease" else TERM_SECONDS
 
 
 def _as_utf8(text: str) -> str:

@@ -37,6 +37,7 @@ class Document:
     entries: list[Entry] = field(default_factory=list)
     bad_lines: list[BadLine] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    pools: dict[str, str] = field(default_factory=dict)  # by name: the stored options
 
     @property
     def problems(self) -> list[str]:

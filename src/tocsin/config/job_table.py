@@ -32,6 +32,7 @@ _SYNONYMS = {
     "retries": "retry",
     "attempts": "retry",
     "kwargs": "args",
+    "queues": "queue",
     "environment": "env",
 }
 
@@ -61,7 +62,7 @@ def read_job(table: object) -> JobTable:
 
 
 def _misplaced(key: str, value: object) -> str:
-    if key in Settings.model_fields and key != "tasks":
+    if key in Settings.model_fields and key not in ("tasks", "queues"):
         return f"{key!r} is a setting, not a key of a job: settings go above the first table"
     if key in _SYNONYMS:
         return f"unknown key {key!r}: did you mean {_SYNONYMS[key]!r}?"

@@ -7,9 +7,10 @@ from typing import Any
 
 from tocsin.config.document import Document, Entry
 from tocsin.errors import BadInput, short_repr, unknown
+from tocsin.model.policy import check_pool
 from tocsin.model.settings import Settings
 
-_TOP_KEYS = {*Settings.model_fields, "jobs", "limits"}
+_TOP_KEYS = {*Settings.model_fields, "jobs", "limits", "pools"}
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:(\w+)\})?")
 
 # What a web page or a word processor puts in, and an editor shows much like the real thing.
@@ -31,7 +32,17 @@ def parse_toml(text: str, file: str) -> Document:
         raise BadInput(f"{file}: write each job as a table of its own, [jobs.NAME]")
     if not isinstance(limits, dict) or not all(isinstance(table, dict) for table in limits.values()):
         raise BadInput(f"{file}: write each set of limits as a table of its own, [limits.NAME]")
-    return Document(file, top, limits, [Entry(name, table, file) for name, table in jobs.items()])
+    pools = _read_pools(top.pop("pools", {}), file)
+    return Document(file, top, limits, [Entry(name, table, file) for name, table in jobs.items()], pools=pools)
+
+
+def _read_pools(pools: object, file: str) -> dict[str, str]:
+    if not isinstance(pools, dict) or not all(isinstance(table, dict) for table in pools.values()):
+        raise BadInput(f"{file}: write each pool as a table of its own, [pools.NAME]")
+    try:
+        return {name: check_pool(name, table) for name, table in pools.items()}
+    except BadInput as error:
+        raise BadInput(f"{file}: {error}") from None
 
 
 def _lookalike(text: str, error: str) -> str:

@@ -9,7 +9,7 @@ from tocsin.engine.attempt import Attempt
 from tocsin.engine.catalog import Authorize
 from tocsin.engine.invoke import raised
 from tocsin.errors import BadInput, StoreError, short_repr
-from tocsin.handlers.context import handle
+from tocsin.handlers.context import current_attempt
 from tocsin.handlers.signals import Cancel, Pause, Skip
 from tocsin.model.records import Job, job_record, run_record
 from tocsin.rules.outcomes import Outcome
@@ -25,7 +25,7 @@ def refusal(attempt: Attempt, authorize: Authorize, loop: Callable[[], asyncio.A
     except StoreError:
         return Outcome("unstarted")
     # `current()` is how the hook learns the principal of a run that was piped, or whose job has been removed.
-    token = handle.set(attempt)
+    token = current_attempt.set(attempt)
     try:
         answer: Any = authorize(job, run_record(attempt.run))
         if inspect.iscoroutine(answer):
@@ -42,10 +42,10 @@ def refusal(attempt: Attempt, authorize: Authorize, loop: Callable[[], asyncio.A
         raise BadInput(f"authorize_run returned {short_repr(answer)}: it must return None, Skip, Pause or Cancel")
     except BaseException as error:
         outcome = raised(attempt, error)
-        outcome.kind = "errored"
+        outcome.kind, outcome.error_types = "errored", frozenset()
         return outcome
     finally:
-        handle.reset(token)
+        current_attempt.reset(token)
 
 
 def _job(attempt: Attempt) -> Job | None:

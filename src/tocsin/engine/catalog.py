@@ -14,7 +14,7 @@ Authorize = Callable[[Job | None, Run], object]
 
 
 class Entry(NamedTuple):
-    task: Handler
+    handler: Handler
     policy: str  # with the scheduler's settings filled in
     pipes: tuple[Pipe, ...] = ()
 

@@ -41,7 +41,7 @@ def main(descriptor: int) -> None:
     except BaseException as error:
         outcome, output = Outcome("errored", reason=summary(error), error=invoke.traceback_text(error)), None
     else:
-        outcome = asyncio.run(invoke.call_async(attempt)) if attempt.entry.task.is_async else invoke.call(attempt)
+        outcome = asyncio.run(invoke.call_async(attempt)) if attempt.entry.handler.is_async else invoke.call(attempt)
         output = attempt.output
     sys.stdout.flush()
     sys.stderr.flush()

@@ -99,7 +99,7 @@ def _request(attempt: Attempt) -> ChildRequest:
     url = None if location.in_memory else location.url.render_as_string(hide_password=False)
     return ChildRequest(
         sys.argv,
-        _address(importable(attempt.entry.task.function)),
+        _address(importable(attempt.entry.handler.function)),
         [_wrap_address(wrap.source) for wrap in env.wraps if wrap.source is not None],
         attempt.run,
         attempt.entry.policy,

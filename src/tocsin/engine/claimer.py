@@ -1,20 +1,30 @@
 """Claims runs for one instance, and finds those whose claim got no reply."""
 
 import time
-from collections import deque
-from math import inf
+from collections import Counter, deque
+from collections.abc import Sequence
+from functools import partial
+from itertools import count
+from math import ceil, inf
+from typing import NamedTuple
 
 from tocsin.engine.heartbeat import Heartbeat
 from tocsin.engine.lease import random_id
+from tocsin.engine.runner import Runner
 from tocsin.errors import StoreError
-from tocsin.model.rows import RunRow
+from tocsin.model.queues import Served, slots_for
+from tocsin.model.rows import DEFAULT_QUEUE, SECOND, RunRow
 from tocsin.ops import claims
-from tocsin.ops.claims import Claimant, QueuePeek
+from tocsin.ops.claims import QueuePeek
+from tocsin.ops.finish import Completion
+from tocsin.ops.sources import ANY_NICENESS, Claimant, Source
 from tocsin.ops.transactions import TransactionRunner
+from tocsin.rules.crashes import is_suspect, watch_seconds
 
 # How soon a worker learns of a limit that another program declares.
 LIMITS_SECONDS = 1.0
 UNCONFIRMED_SECONDS = 600
+MAX_REMEMBERED = 10_000
 
 
 class UnconfirmedClaims:
@@ -40,42 +50,118 @@ class UnconfirmedClaims:
         return runs
 
 
-class Claimer:
-    """Knows which tasks this instance takes, and which of them have limits."""
+class Share(NamedTuple):
+    """What one claim may take."""
 
-    def __init__(self, transactions: TransactionRunner, heartbeat: Heartbeat) -> None:
-        self.unconfirmed = UnconfirmedClaims(transactions, heartbeat.lease.row.id)
-        self.catalog = heartbeat.catalog  # as of the latest poll or claim
-        self.who = Claimant(heartbeat.lease.row.id, heartbeat.lease.row.host, (), frozenset())
+    source: Source
+    limit: int
+    max_niceness: int = ANY_NICENESS
+
+
+class Claimer:
+    """Chooses each claim's source: the most urgent, and among equals that of the queue with the fewest running."""
+
+    def __init__(
+        self, transactions: TransactionRunner, heartbeat: Heartbeat, runner: Runner, queues: Served | None
+    ) -> None:
+        row = heartbeat.lease.row
+        self.unconfirmed = UnconfirmedClaims(transactions, row.id)
+        self.catalog = heartbeat.catalog  # as of the latest poll
+        self._who = Claimant(row.id, row.host, (), queues=queues)
         self._transactions = transactions
         self._heartbeat = heartbeat
+        self._runner = runner
         self._refreshed_at = -inf
+        self._peek: QueuePeek | None = None
+        self._spent: set[int] = set()  # by `id`, the sources whose last claim came back short
+        self._turns: dict[object, int] = {}  # by queue and by source: the number of its latest claim
+        self._numbers = count(1)
+        self._last_queue = DEFAULT_QUEUE
+        self._watched: dict[int, float] = {}  # by id: until when a running suspect keeps the next from starting
 
     def refresh(self, *, force: bool = False) -> None:
         catalog, now = self._heartbeat.catalog, time.monotonic()
         if force or catalog is not self.catalog or now > self._refreshed_at + LIMITS_SECONDS:
             takes = catalog.manifest.takes
             limited = frozenset(claims.limited_tasks(self._transactions)).intersection(takes)
-            self.who = self.who._replace(tasks=tuple(sorted(takes)), limited=limited)
+            self._who = self._who._replace(tasks=tuple(sorted(takes)), limited=limited)
             self.catalog, self._refreshed_at = catalog, now
 
     def peek(self) -> QueuePeek:
         self.refresh()
-        return claims.peek(self._transactions, self.who)
+        self._peek, self._spent = claims.peek(self._transactions, self._claimant()), set()
+        if len(self._turns) > MAX_REMEMBERED:
+            self._turns.clear()
+        return self._peek
 
-    def claim(self, room: int, timer_at: float, ahead_to: int | None) -> list[RunRow] | None:
-        token = random_id()
+    def choose(self, room: int) -> Share | None:
+        """From what the last poll found. None if it takes another poll to know."""
+        sources = self._peek.sources if self._peek else []
+        running = self._running() if len(sources) > 1 or self._who.queues else Counter[str]()
+        sources = [source for source in sources if slots_for(self._who.queues, source.queue) > running[source.queue]]
+
+        def turn(source: Source) -> tuple[int, ...]:
+            turns = self._turns.get(source.queue, 0), self._turns.get((source.queue, source.is_limited), 0)
+            return source.niceness, running[source.queue], *turns, source.queue_at
+
+        sources.sort(key=turn)
+        if not sources or id(first := sources[0]) in self._spent:
+            return None
+        equals = {source.queue for source in sources if source.niceness == first.niceness}
+        limit = min(ceil(room / len(equals)), slots_for(self._who.queues, first.queue) - running[first.queue])
+        return Share(first, int(limit), sources[1].niceness if len(sources) > 1 else ANY_NICENESS)
+
+    def guess(self, room: int, *, for_timer: bool) -> Share | None:
+        """Where a run that has just come due, or been announced, most likely is."""
+        peek = self._peek
+        name = peek and (peek.next_queue if for_timer else self._last_queue)
+        if not (peek and name and peek.plain_tasks) or self._heartbeat.catalog is not self.catalog:
+            return None
+        limit = min(room, slots_for(self._who.queues, name) - (self._running()[name] if self._who.queues else 0))
+        return Share(Source(name, peek.plain_tasks, by_task=name in peek.crowded), int(limit)) if limit > 0 else None
+
+    def claim(self, share: Share, timer_at: float, ahead_to: int | None) -> list[RunRow] | None:
+        """With `ahead_to`, it returns at `timer_at`. None if it only throttled runs."""
+        (source, limit, max_niceness), who, token = share, self._claimant(), random_id()
         try:
             if ahead_to is None:
-                return claims.claim(self._transactions, self.who, token, room, promoting=time.monotonic() >= timer_at)
-            return claims.claim_at(
-                self._transactions,
-                self.who,
-                token,
-                room,
-                ahead_to,
-                lambda: time.sleep(max(timer_at - time.monotonic(), 0)),
-            )
+                promoting = time.monotonic() >= timer_at
+                runs = claims.claim(self._transactions, who, source, token, limit, max_niceness, promoting=promoting)
+            else:
+                runs = claims.claim_at(
+                    self._transactions, who, source, token, limit, ahead_to, partial(_sleep_until, timer_at)
+                )
         except StoreError:
             self.unconfirmed.add(token)
             raise
+        self._turns[source.queue] = self._turns[source.queue, source.is_limited] = next(self._numbers)
+        if len(runs or ()) < limit:  # whatever it still has is less urgent than this claim allowed
+            source.niceness = min(max_niceness + 1, ANY_NICENESS)
+            self._spent.add(id(source))
+        if runs and source.is_limited:
+            lease = self._heartbeat.lease.row.lease / SECOND
+            self._watched |= {run.id: time.monotonic() + watch_seconds(run, lease) for run in runs if is_suspect(run)}
+        elif runs:
+            self._last_queue = source.queue
+        return runs
+
+    def note_recorded(self, completions: Sequence[Completion]) -> None:
+        """Not when a suspect ends but when that is stored, or the next one's crash would count against both."""
+        for each in completions if self._watched else ():
+            self._watched.pop(each.run.id, None)
+
+    def _claimant(self) -> Claimant:
+        who = self._who
+        if self._watched and time.monotonic() < max(self._watched.copy().values(), default=0):
+            who = who._replace(takes_suspect=False)
+        if self._runner.loop_problem():
+            on_loop = {name for name, entry in self.catalog.entries.items() if entry.handler.is_async}
+            who = who._replace(tasks=tuple(task for task in who.tasks if task not in on_loop))
+        return who
+
+    def _running(self) -> Counter[str]:
+        return Counter(attempt.run.queue for attempt in self._runner.active.copy())
+
+
+def _sleep_until(monotonic: float) -> None:
+    time.sleep(max(monotonic - time.monotonic(), 0))

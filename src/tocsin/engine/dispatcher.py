@@ -3,17 +3,16 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from math import inf
 
 from tocsin.engine.attempt import Attempt, AttemptEnvironment
-from tocsin.engine.claimer import Claimer
+from tocsin.engine.burst import Burst
+from tocsin.engine.claimer import Claimer, Share
 from tocsin.engine.heartbeat import Heartbeat
 from tocsin.engine.pacing import Pacing
 from tocsin.engine.planner import Planner
-from tocsin.engine.poll_timer import BUSY_POLL_SECONDS, NextPoll, PollTimer
+from tocsin.engine.poll_timer import BUSY_POLL_SECONDS, PollTimer
 from tocsin.engine.recorder import Recorder
 from tocsin.engine.runner import Runner
-from tocsin.engine.rush import Rush
 from tocsin.engine.service import Service, Wakeup
 from tocsin.errors import BadInput, StoreError
 from tocsin.model.policy import load_policy
@@ -22,6 +21,8 @@ from tocsin.ops.finish import Completion
 from tocsin.rules.outcomes import Outcome
 
 MAX_CLAIM = 2000
+# The runs that are under way or unrecorded, and so what a crash repeats, stay within this many times `slots` (G8).
+CLAIMED_PER_SLOT = 4
 # After a claim that left nothing behind, its handlers get the GIL before the next poll does.
 HEAD_START_SECONDS = 0.001
 
@@ -34,7 +35,7 @@ class Dispatcher(Service):
         runner: Runner,
         recorder: Recorder,
         planner: Planner,
-        rush: Rush,
+        burst: Burst,
         env: AttemptEnvironment,
         pacing: Pacing,
         wakeup: Wakeup,
@@ -47,52 +48,64 @@ class Dispatcher(Service):
         self._runner = runner
         self._recorder = recorder
         self._planner = planner
-        self._rush = rush
+        self._burst = burst
         self._env = env
         self._pacing = pacing
+        self._in_vain = False  # the last poll saw runs, and no claim since has taken or throttled one
 
     def step(self) -> float:
         if not self.timer.is_busy:
             self._give_back(self._claimer.unconfirmed.find_committed())
-        slots = self._lease.row.slots
-        room = min(slots - len(self._runner.active), MAX_CLAIM)
-        if room <= 0 or self._recorder.backlog > 2 * slots + 100 or self._lease.time_left(self._env.lease) <= 0:
+        room = self._room()
+        if room <= 0:
+            self.timer.forget_poll()
             return self._pacing.poll
-        if self.timer.may_skip_poll():
-            return self._claim(room, expected=False)
-        wait, ahead_to = NextPoll(0) if self.timer.is_busy else self._poll()
-        return wait or self._claim(room, ahead_to, expected=ahead_to is None)
+        for_timer = self.timer.is_timer_due
+        if self.timer.may_skip_poll() and (share := self._claimer.guess(room, for_timer=for_timer)):
+            return self._claim(share)
+        # Under `tick()` a poll comes before each round of claims, so that the order of runs never depends on timing.
+        if self.timer.is_busy and (self._pacing.is_live or self._in_vain) and (share := self._claimer.choose(room)):
+            return self._claim(share)
+        if pause := self.timer.after_round(in_vain=self._in_vain):
+            self._in_vain = False
+            return pause
+        return self._poll(room)
 
-    def _poll(self) -> NextPoll:
+    def _room(self) -> int:
+        slots, active = self._lease.row.slots, len(self._runner.active)
+        if self._lease.time_left(self._env.lease) <= 0 or self._runner.is_backing_off:
+            return 0
+        return min(slots - active, CLAIMED_PER_SLOT * slots - active - self._recorder.unrecorded, MAX_CLAIM)
+
+    def _poll(self, room: int) -> float:
         peek = self._claimer.peek()
-        if peek.has_review and not peek.has_timed:
+        if peek.has_review:
             self._planner.wake()
-        if not (peek.has_timed or peek.has_work):
-            self._rush.end()
-        return self.timer.after_poll(peek, may_claim_ahead=not self._claimer.who.limited)
+        share, timed = self._claimer.choose(room), self._claimer.guess(room, for_timer=True)
+        wait, ahead_to = self.timer.after_poll(peek, has_work=share is not None, may_claim_ahead=timed is not None)
+        self._in_vain, chosen = share is not None, share or timed
+        if wait or chosen is None:
+            return wait
+        return self._claim(chosen, ahead_to)
 
-    def _claim(self, room: int, ahead_to: int | None = None, *, expected: bool) -> float:
-        """Returns the seconds until the next step. `expected` says that a poll has seen runs to take."""
-        lapses, timer_at, full = self._lease.lapses, self.timer.timer_at, False
-        if ahead_to is not None or time.monotonic() >= timer_at:
-            self.timer.timer_at = inf
-        if self._rush.is_on:
-            self._rush.extend(1)
+    def _claim(self, share: Share, ahead_to: int | None = None) -> float:
+        """Returns the seconds until the next step."""
+        lapses, timer_at = self._lease.lapses, self.timer.take_timer(early=ahead_to is not None)
         try:
-            runs = self._claimer.claim(room, timer_at, ahead_to)
-            full = runs is None or len(runs) >= room
-        finally:
-            if not full:
-                self.timer.end_busy()
-        if runs is None:
-            return self.timer.after_claim(in_vain=False)
-        if full and runs[-1].kind == "scheduled" and self._pacing.is_live:
-            self._rush.extend(started=len(runs))
-        else:
-            self._rush.end()
+            runs = self._claimer.claim(share, timer_at, ahead_to)
+        except BaseException:
+            self.timer.end_busy()
+            raise
+        if runs != []:
+            self._in_vain = False
+            self.timer.note_progress()
+        if not runs:
+            return 0
+        is_full = len(runs) >= share.limit
+        if is_full and runs[-1].kind == "scheduled" and self._pacing.is_live:
+            self._burst.note_full_claim()
         self._start(runs, lapses)
-        pause = self.timer.after_claim(in_vain=expected and not runs)
-        return HEAD_START_SECONDS if runs and not full and self._pacing.is_live else pause
+        return HEAD_START_SECONDS if not is_full and self._pacing.is_live else 0
 
     def _start(self, runs: Sequence[RunRow], lapses: int) -> None:
         """`lapses` is the lease's count before the claim: after another, these runs may have been recovered."""

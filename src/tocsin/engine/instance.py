@@ -2,12 +2,13 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from tocsin._util.times import micros
 from tocsin.bus import DEBOUNCE_SECONDS
 from tocsin.engine.attempt import AttemptEnvironment
+from tocsin.engine.burst import Burst
 from tocsin.engine.cancellation import CancellationPoller
 from tocsin.engine.catalog import Authorize, Catalog
 from tocsin.engine.claimer import Claimer
@@ -23,16 +24,16 @@ from tocsin.engine.pruner import Pruner
 from tocsin.engine.recorder import Recorder
 from tocsin.engine.rescuer import Rescuer
 from tocsin.engine.runner import Runner
-from tocsin.engine.rush import Rush
 from tocsin.engine.service import Service, Wakeup
 from tocsin.engine.shutdown import Shutdown
 from tocsin.engine.watchdog import Watchdog
 from tocsin.handlers.app import App
+from tocsin.model.findings import Finding
 from tocsin.ops.finish import Completion
 from tocsin.ops.transactions import TransactionRunner
 
 
-class Program(NamedTuple):
+class EngineInputs(NamedTuple):
     """What the engine is given by the scheduler that starts it."""
 
     app: App
@@ -45,38 +46,38 @@ class Program(NamedTuple):
 class Instance:
     """One started scheduler. `on_failure` hears of a failed task with `exit_on_failure`.
 
-    With `started`, it is for `tick()`: the caller steps the services, and the ids of the runs gather there.
+    With `tick_run_ids`, it is for `tick()`: the caller steps the services, and the ids of the runs gather there.
     """
 
     def __init__(
         self,
-        program: Program,
+        inputs: EngineInputs,
         loop: asyncio.AbstractEventLoop | None,
         on_failure: Callable[["Instance"], None],
-        started: dict[int, None] | None = None,
+        tick_run_ids: dict[int, None] | None = None,
     ) -> None:
         self.process = os.getpid()
-        self._settings = settings = program.app.settings
+        self._settings = settings = inputs.app.settings
         self._on_failure = on_failure
-        self._pacing = pacing = Pacing.of(shared_store := program.transactions.store, is_live=started is None)
-        self.events = EventThread(program.events)
-        self.transactions = transactions = program.transactions.with_own_pool(self.events.publish)
-        lease, rush, wake_dispatcher, wake_watchdog = Lease(settings), Rush(), Wakeup(), Wakeup()
-        env = AttemptEnvironment(program.app, shared_store, settings.sizes, (), settings.lease.total_seconds())
+        self._pacing = pacing = Pacing.of(shared_store := inputs.transactions.store, is_live=tick_run_ids is None)
+        self.events = EventThread(inputs.events)
+        self.transactions = transactions = inputs.transactions.with_own_pool(self.events.publish)
+        lease, burst, wake_dispatcher, wake_watchdog = Lease(settings), Burst(), Wakeup(), Wakeup()
+        env = AttemptEnvironment(inputs.app, shared_store, settings.sizes, (), settings.lease.total_seconds())
 
-        self._map_recorder = Recorder(transactions, rush, program.events, self._after_recording)
-        for_maps = self._map_recorder if pacing.is_live else None
-        self.recorder = Recorder(transactions, rush, program.events, self._after_recording, for_maps)
+        self._bulky_recorder = Recorder(transactions, inputs.events, self._after_recording)
+        for_bulky = self._bulky_recorder if pacing.is_live else None
+        self.recorder = Recorder(transactions, inputs.events, self._after_recording, for_bulky)
         self.runner = Runner(
-            loop, program.authorize, self.recorder, self.events, wake_dispatcher, wake_watchdog, started
+            loop, inputs.authorize, self.recorder, self.events, wake_dispatcher, wake_watchdog, tick_run_ids
         )
         self._watchdog = Watchdog(self.runner, lease, wake_watchdog)
-        self.heartbeat = Heartbeat(transactions, lease, program.catalog, self._watchdog, wake_dispatcher)
+        self.heartbeat = Heartbeat(transactions, lease, inputs.catalog, self._watchdog, wake_dispatcher)
         # It can poll less often beside a dispatcher, whose polls also notice jobs that are due for review.
-        self.planner = Planner(transactions, rush, pacing.poll * (4 if settings.work else 1))
-        self.claimer = Claimer(transactions, self.heartbeat)
+        self.planner = Planner(transactions, burst, pacing.poll * (4 if settings.work else 1))
+        self.claimer = Claimer(transactions, self.heartbeat, self.runner, settings.queues)
         self.dispatcher = Dispatcher(
-            self.claimer, self.heartbeat, self.runner, self.recorder, self.planner, rush, env, pacing, wake_dispatcher
+            self.claimer, self.heartbeat, self.runner, self.recorder, self.planner, burst, env, pacing, wake_dispatcher
         )
         self.rescuer = Rescuer(transactions, lease.row.id)
         self._pruner = Pruner(transactions, micros(settings.retention))
@@ -102,22 +103,24 @@ class Instance:
         except BaseException:
             self.transactions.store.close()
             raise
-        self.events.start()
-        self._start(self.heartbeat)
-        if self._settings.work:
-            self._start(self._watchdog, CancellationPoller(self.transactions, self.runner))
+        with self.shutdown.on_error():
+            self.events.start()
+            self._start(self.heartbeat)
+            if self._settings.work:
+                self._start(self._watchdog, CancellationPoller(self.transactions, self.runner))
 
     def start(self) -> None:
         """Once open: begin to plan and to claim."""
         self.transactions.wake_callbacks.append(self._on_hint)
         self._start(self.rescuer, self._pruner, self._listener)
-        if self._settings.plan:
+        if self._settings.plan or self._settings.work:
             self._start(self.planner)
         if self._settings.work:
-            self._start(self.recorder, self._map_recorder, self.dispatcher)
+            self._start(self.recorder, self._bulky_recorder, self.dispatcher)
 
-    def problems(self) -> list[str]:
-        return [problem for service in self._services if (problem := service.problem())]
+    def problems(self) -> list[Finding]:
+        found = [service.problem() for service in self._services]
+        return [problem for problem in (*found, self.runner.loop_problem(), self.runner.fault) if problem]
 
     def _start(self, *services: Service) -> None:
         for service in services:
@@ -136,8 +139,12 @@ class Instance:
             self.dispatcher.timer.hint()
         self._on_hint(topics, again_in=2 * DEBOUNCE_SECONDS)
 
-    def _after_recording(self, completions: Sequence[Completion]) -> None:
+    def _after_recording(self, completions: Sequence[Completion], cancelled: Collection[int]) -> None:
+        self.claimer.note_recorded(completions)
         if self._pacing.is_live:
             self.dispatcher.wake()
-        if any(each.policy.exit_on_failure and each.outcome.kind in ("errored", "failed") for each in completions):
+        if any(each.run.job for each in completions):
+            self.planner.wake()
+        failed = (each for each in completions if each.outcome.kind in ("errored", "failed"))
+        if any(each.policy.exit_on_failure and each.run.id not in cancelled for each in failed):
             self._on_failure(self)

@@ -10,12 +10,12 @@ from typing import Any
 from tocsin._util.times import duration_in_words
 from tocsin.engine.attempt import Attempt
 from tocsin.errors import BadInput, ClaimLost, TocsinError, summary
-from tocsin.handlers.context import handle
+from tocsin.handlers.context import current_attempt
+from tocsin.handlers.handler import class_names
 from tocsin.handlers.signals import Await, Continue, Fail, RetryAfter, Skip, input_schema
 from tocsin.model.records import Alert
-from tocsin.rules.outcomes import Outcome
+from tocsin.rules.outcomes import Outcome, shortened
 
-MAX_TRACEBACK = 16_000
 _NO_WRAPS = nullcontext()
 
 
@@ -25,7 +25,7 @@ def call(attempt: Attempt) -> Outcome:
     try:
         value = None
         with _wrapped(attempt):
-            value = attempt.entry.task.function(*arguments[0], **arguments[1])
+            value = attempt.entry.handler.function(*arguments[0], **arguments[1])
             if value is not None and inspect.isawaitable(value):  # from a lambda, or a decorator that is not async
                 value = asyncio.run(_awaited(attempt, value))
         return _returned(attempt, value)
@@ -41,7 +41,7 @@ async def call_async(attempt: Attempt) -> Outcome:
             return arguments
         value = None
         with _wrapped(attempt):
-            value = await attempt.entry.task.function(*arguments[0], **arguments[1])
+            value = await attempt.entry.handler.function(*arguments[0], **arguments[1])
         return _returned(attempt, value)
     except BaseException as error:
         return raised(attempt, error)
@@ -60,8 +60,8 @@ async def _awaited(attempt: Attempt, value: Awaitable[Any]) -> Any:
 def _prepare(attempt: Attempt) -> Outcome | tuple[Sequence[object], dict[str, Any]]:
     if attempt.stop_reason is not None:
         return Outcome("unstarted")
-    handle.set(attempt)
-    run, arguments = attempt.run, attempt.entry.task.arguments
+    current_attempt.set(attempt)
+    run, arguments = attempt.run, attempt.entry.handler.arguments
     try:
         args, kwargs = arguments.load(run.args, attempt.policy.keep_args == "never")
     except BadInput as error:
@@ -113,13 +113,18 @@ def raised(attempt: Attempt, error: BaseException) -> Outcome:
     if attempt.noticed and attempt.stop_reason == "timeout":
         return timed_out(attempt, traceback_text(error))
     if type(error) is TocsinError:  # an action's command or call failed, and our own frames would explain nothing
-        return Outcome("errored", reason=_why(error), error=str(error))
-    return Outcome("errored", reason=summary(error), error=traceback_text(error))
+        return Outcome("errored", reason=_why(error), error=str(error), error_types=class_names(error))
+    return Outcome("errored", reason=summary(error), error=traceback_text(error), error_types=class_names(error))
 
 
 def timed_out(attempt: Attempt, where: str = "") -> Outcome:
     limit = duration_in_words(attempt.policy.timeout) if attempt.policy.timeout else "its time"
-    return Outcome("errored", reason="timeout", error=f"{where}Stopped by its timeout, after {limit}.\n")
+    return Outcome(
+        "errored",
+        reason="timeout",
+        error=f"{where}Stopped by its timeout, after {limit}.\n",
+        error_types=class_names(TimeoutError()),
+    )
 
 
 def _why(error: BaseException) -> str | None:
@@ -128,7 +133,4 @@ def _why(error: BaseException) -> str | None:
 
 def traceback_text(error: BaseException) -> str:
     frames = error.__traceback__
-    text = "".join(traceback.format_exception(type(error), error, frames and (frames.tb_next or frames)))
-    text = text.encode(errors="backslashreplace").decode()
-    half = MAX_TRACEBACK // 2
-    return text if len(text) <= MAX_TRACEBACK else f"{text[:half]}\n[…]\n{text[-half:]}"
+    return shortened("".join(traceback.format_exception(type(error), error, frames and (frames.tb_next or frames))))

@@ -1,33 +1,44 @@
-"""Reviews the jobs whose time has come."""
+"""Reviews the jobs whose time has come, and those that have a success to count."""
 
 from functools import partial
+from math import inf
 
-from tocsin.engine.rush import LULL_SECONDS, Rush
+from tocsin.engine.burst import Burst
 from tocsin.engine.service import Service
-from tocsin.model.rows import SECOND
-from tocsin.ops import jobs, queries
+from tocsin.model.rows import NEVER, SECOND
+from tocsin.ops import reviews
 from tocsin.ops.transactions import TransactionRunner
 
-BATCH = 250
-LOCKED_PAUSE_SECONDS = 0.05
+# Small enough that an urgent job, and on SQLite every other writer, never waits long for its turn.
+BATCH = 200
+BATCH_IN_BURST = 8
+URGENT = 2 * SECOND
+PAUSE_SECONDS = 0.05
 
 
 class Planner(Service):
-    def __init__(self, transactions: TransactionRunner, rush: Rush, poll: float) -> None:
+    """Runs on workers that do not plan too, to count their successes. Those reviews plan nothing."""
+
+    def __init__(self, transactions: TransactionRunner, burst: Burst, poll: float) -> None:
         super().__init__()
         self._transactions = transactions
-        self._rush = rush
+        self._burst = burst
         self._poll = poll
 
     def step(self) -> float:
-        if self._rush.is_on:
-            return LULL_SECONDS
-        options = self._transactions.options
-        review_at, now = self._transactions.store.read(
-            partial(queries.next_review, local=options.local_schedules.keys())
-        )
-        if review_at is None:
-            return self._poll
-        if (wait := review_at - (now if options.horizon is None else options.horizon)) > 0:
-            return min(wait / SECOND, self._poll)
-        return 0 if self._transactions.run(partial(jobs.review_due, limit=BATCH)) else LOCKED_PAUSE_SECONDS
+        options, run, in_burst = self._transactions.options, self._transactions.run, self._burst.is_on
+        local = options.local_schedules.keys() if options.may_plan else None
+        now, review_at, success_by = self._transactions.store.read(partial(reviews.backlog, local=local))
+        wait = inf if review_at is None else (review_at - options.due_by(now)) / SECOND
+        by, reviewed = now + URGENT if in_burst else NEVER, 0
+        if success_by is not None and success_by <= by:
+            reviewed += run(partial(reviews.review_succeeded, by=by, limit=BATCH))
+        if wait <= 0:
+            due = run(partial(reviews.review_due, limit=BATCH_IN_BURST if in_burst else BATCH))
+            reviewed += 0 if in_burst else due
+        if reviewed:
+            return 0
+        if in_burst:
+            self.stopped.wait(PAUSE_SECONDS)  # not to be cut short by the wake-up that follows each batch of outcomes
+        # What is left is locked by another transaction, or can wait for the end of the burst.
+        return PAUSE_SECONDS if wait <= 0 or success_by is not None else min(wait, self._poll)

@@ -1,21 +1,22 @@
-"""Writes outcomes: whatever has gathered, with no timer."""
+"""Writes outcomes: whatever has gathered, at once and with no timer (G8)."""
 
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Sequence
 
 from tocsin._util.log import log
 from tocsin.engine.events import EventPublisher
-from tocsin.engine.rush import Rush
 from tocsin.engine.service import Service
+from tocsin.errors import summary
 from tocsin.ops import finish
 from tocsin.ops.finish import Completion
 from tocsin.ops.transactions import TransactionRunner
+from tocsin.rules.outcomes import Outcome
 
-BATCH = 2000
-JOB_BATCH = 250
+BATCH = 1000
 BULKY_RESULT_SIZE = 10_000
 IDLE_SECONDS = 60.0
-WAIT_SECONDS = 0.02
+POSTPONED_SECONDS = 0.02
+MAX_REFUSALS = 3
 
 
 def is_bulky(completion: Completion) -> bool:
@@ -24,76 +25,73 @@ def is_bulky(completion: Completion) -> bool:
 
 
 class Recorder(Service):
+    """`on_recorded` gets the completions that were written, and the ids of the runs among them that were cancelled."""
+
     def __init__(
         self,
         transactions: TransactionRunner,
-        rush: Rush,
         events: EventPublisher,
-        on_recorded: Callable[[Sequence[Completion]], None],
-        for_maps: "Recorder | None" = None,
+        on_recorded: Callable[[Sequence[Completion], Collection[int]], None],
+        for_bulky: "Recorder | None" = None,
     ) -> None:
         super().__init__()
         self._transactions = transactions
-        self._rush = rush
         self._events = events
         self._on_recorded = on_recorded
-        self._for_maps = for_maps  # stores large maps, so that they delay no other outcome
-        self._of_tasks: deque[Completion] = deque()
-        self._of_jobs: deque[Completion] = deque()
+        self._for_bulky = for_bulky  # stores large maps, so that they delay no other outcome
+        self._waiting: deque[Completion] = deque()
         self._unrecorded: set[int] = set()  # by `id`, until they are safely written
-        self._failing: set[int] = set()  # the `id` of each queue whose last write failed
-        self._is_polling = False  # another step will come without a wake
+        self._refusals: Counter[int] = Counter()  # by `id`, for the completions whose write has failed
 
     def submit(self, completion: Completion) -> None:
-        if self._for_maps and is_bulky(completion):
-            return self._for_maps.submit(completion)
-        self._unrecorded.add(id(completion))
-        if completion.run.job is None:
-            self._of_tasks.append(completion)
+        if self._for_bulky and is_bulky(completion):
+            self._for_bulky.submit(completion)
         else:
-            self._of_jobs.append(completion)
-            if self._is_polling and self._rush.is_on:
-                return None
-        return self.wake()
-
-    @property
-    def backlog(self) -> int:
-        """The outcomes that claims should not run further ahead of."""
-        return len(self._of_tasks)
+            self._unrecorded.add(id(completion))
+            self._waiting.append(completion)
+            self.wake()
 
     @property
     def unrecorded(self) -> int:
-        return len(self._unrecorded) + (self._for_maps.unrecorded if self._for_maps else 0)
+        return len(self._unrecorded) + (self._for_bulky.unrecorded if self._for_bulky else 0)
 
     def step(self) -> float:
-        self._is_polling = False
+        batch = [self._waiting.popleft() for _ in range(min(len(self._waiting), BATCH))]
         try:
-            of_tasks = self._write(self._of_tasks, BATCH)
-        finally:  # or one outcome that the store keeps refusing would stop every job
-            of_jobs = 0 if self._rush.is_on else self._write(self._of_jobs, JOB_BATCH)
-        self._is_polling = bool(self._of_jobs)
-        return 0 if of_tasks or of_jobs else WAIT_SECONDS if self._is_polling else IDLE_SECONDS
+            written = self._write(batch) if batch else 0
+        finally:
+            self._waiting.extend(each for each in batch if id(each) in self._unrecorded)
+        return 0 if written else POSTPONED_SECONDS if self._waiting else IDLE_SECONDS
 
-    def _write(self, waiting: deque[Completion], limit: int) -> int:
-        # After a failure they go one at a time, so that an outcome which the store refuses holds up no other.
-        completions = [
-            waiting.popleft() for _ in range(min(len(waiting), 1 if id(waiting) in self._failing else limit))
-        ]
-        if not completions:
-            return 0
+    def _write(self, batch: Sequence[Completion]) -> int:
+        """If the store refuses the batch but takes other writes, its halves are tried, down to the outcome at fault."""
         try:
-            rejected, postponed = finish.record(
-                self._transactions, completions, announce=self._events.wants("run.succeeded")
+            return self._record(batch, batch)
+        except Exception as error:
+            if not finish.takes_writes(self._transactions):
+                raise
+            if len(batch) > 1:
+                return self._write(batch[: len(batch) // 2]) + self._write(batch[len(batch) // 2 :])
+            self._refusals[id(batch[0])] += 1
+            if self._refusals[id(batch[0])] < MAX_REFUSALS:
+                return 0
+            reason = f"its outcome could not be stored: {summary(error)}"
+            return self._record(
+                batch, [batch[0]._replace(outcome=Outcome("failed", reason=reason, error=reason), output=None)]
             )
-        except BaseException:
-            waiting.extend(completions)
-            self._failing.add(id(waiting))
-            raise
-        self._failing.discard(id(waiting))
-        waiting.extend(postponed)
+
+    def _record(self, batch: Sequence[Completion], stored_as: Sequence[Completion]) -> int:
+        rejected, postponed, cancelled = finish.record(
+            self._transactions, stored_as, announce=self._events.wants("run.succeeded")
+        )
         for run, *_ in rejected:
             log.warning("%s (run %d) is no longer ours, so its outcome was dropped", run.job or run.task, run.id)
-        written = set(map(id, completions)).difference(map(id, postponed))
-        self._unrecorded -= written
-        self._on_recorded([completion for completion in completions if id(completion) in written])
+        later = set(map(id, postponed))
+        written = (
+            [each for each, stored in zip(batch, stored_as, strict=True) if id(stored) not in later] if later else batch
+        )
+        self._unrecorded.difference_update(map(id, written))
+        for each in written if self._refusals else ():
+            del self._refusals[id(each)]
+        self._on_recorded(written, cancelled)
         return len(written)

@@ -1,4 +1,4 @@
-"""Recovers the runs of dead instances (G3), and fails the runs that have waited too long for input."""
+"""Recovers the runs of dead instances (G3), and ends the runs that have waited too long."""
 
 import time
 from functools import partial
@@ -25,7 +25,8 @@ class Rescuer(Service):
 
     def step(self, *, allow_for_outages: bool = True) -> float:
         """`tick()` has not been watching, so it can tell no outage from a death, and allows for none."""
-        now, instances, next_timeout, orphan_owners = self._transactions.store.read(recovery.survey)
+        now, instances, next_timeout, orphan_owners, is_finished = self._transactions.store.read(recovery.survey)
+        self._transactions.options.is_migration_finished = is_finished
         pauses = [IDLE_SECONDS if self._transactions.store.clock.manual is None else 0.05]
         me = next((row for row in instances if row.id == self._me), None)
         if me is None or (allow_for_outages and now - me.heartbeat_at > OUTAGE_SHARE * me.shortest_lease):

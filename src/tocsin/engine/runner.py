@@ -4,12 +4,14 @@ import asyncio
 import contextvars
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
 from functools import partial
 
 from tocsin._util.aio import in_thread
+from tocsin._util.log import log
 from tocsin._util.threads import ThreadPool
 from tocsin.engine import invoke
 from tocsin.engine.attempt import Attempt
@@ -19,9 +21,13 @@ from tocsin.engine.child_process import run_in_child
 from tocsin.engine.event_thread import EventThread
 from tocsin.engine.recorder import Recorder
 from tocsin.engine.service import Wakeup
+from tocsin.errors import summary
+from tocsin.model.findings import Finding
 from tocsin.ops.finish import Completion
 from tocsin.ops.unit_of_work import PendingEvent
 from tocsin.rules.outcomes import Outcome
+
+BACKOFF_SECONDS = 1.0
 
 
 class Runner:
@@ -35,24 +41,27 @@ class Runner:
         events: EventThread,
         wake_dispatcher: Wakeup,
         wake_watchdog: Wakeup,
-        started: dict[int, None] | None,
+        tick_run_ids: dict[int, None] | None,
     ) -> None:
         self.active: set[Attempt] = set()
+        self.fault: Finding | None = None  # what last kept a handler from being called
+        self._backs_off_until = 0.0
         self._recorder = recorder
         self._events = events
         self._wake_dispatcher = wake_dispatcher
         self._wake_watchdog = wake_watchdog
-        self._started = started  # gathers the ids of the runs, in order, for `tick()`
+        self._tick_run_ids = tick_run_ids  # an ordered set
         self._loop = loop
         self._own_loop: tuple[threading.Thread, asyncio.Future[None]] | None = None
         self._loop_lock = threading.Lock()
         self._authorize = authorize
+        self._for_loop: deque[Attempt] = deque()  # until the loop takes them
         self._threads = ThreadPool("tocsin-handler")
         self._coroutines: set[asyncio.Task[None]] = set()  # a loop keeps only weak references
 
     def start(self, attempts: Sequence[Attempt]) -> None:
-        if self._started is not None:
-            self._started |= dict.fromkeys(attempt.run.id for attempt in attempts)
+        if self._tick_run_ids is not None:
+            self._tick_run_ids |= dict.fromkeys(attempt.run.id for attempt in attempts)
         if self._authorize is None:
             self._announce(attempts)
         self.active.update(attempts)
@@ -61,9 +70,27 @@ class Runner:
         on_loop: list[Attempt] = []
         in_threads: list[Attempt] = []
         for attempt in attempts:
-            (on_loop if attempt.entry.task.is_async and not attempt.policy.process else in_threads).append(attempt)
-        self._hand_to(lambda: self._event_loop().call_soon_threadsafe(self._spawn, on_loop), on_loop)
+            (on_loop if attempt.entry.handler.is_async and not attempt.policy.process else in_threads).append(attempt)
+        self.fault = None
+        self._hand_to(lambda: self._send_to_loop(on_loop), on_loop)
         self._hand_to(lambda: self._threads.submit([partial(self._run, attempt) for attempt in in_threads]), in_threads)
+
+    @property
+    def is_backing_off(self) -> bool:
+        return time.monotonic() < self._backs_off_until
+
+    def loop_problem(self) -> Finding | None:
+        """Also hands back the attempts that the host's loop will now never begin."""
+        loop = self._loop
+        if loop is None or self._own_loop is not None or loop.is_running():
+            return None
+        while self._for_loop:
+            with suppress(IndexError):
+                self.end(self._for_loop.popleft(), Outcome("unstarted"))
+        advice = "keep it running, as `async with app` or `lifespan` does, or call start() without .aio"
+        return Finding(
+            f"the event loop that started this instance has stopped, so no coroutine can run: {advice}", "loop_stopped"
+        )
 
     def close(self) -> None:
         self._threads.close()
@@ -74,6 +101,14 @@ class Runner:
 
     def end(self, attempt: Attempt, outcome: Outcome) -> None:
         attempt.has_ended = True
+        retried = attempt.entry.handler.retry_on
+        if (
+            outcome.kind == "errored"
+            and outcome.error_types
+            and retried is not None
+            and not retried & outcome.error_types
+        ):
+            outcome.kind = "failed"
         # Submitted before it leaves `active`, so that a shutdown never misses it in between.
         self._recorder.submit(Completion(attempt.run, attempt.policy, outcome, time.monotonic(), attempt.output))
         self.active.discard(attempt)
@@ -88,29 +123,46 @@ class Runner:
         try:
             if attempts:
                 executor()
-        except RuntimeError as error:  # the host's loop has closed, or the system has no more threads
-            for attempt in attempts:
-                self.end(attempt, invoke.raised(attempt, error))
+        except RuntimeError as error:  # the system has no more threads
+            self._hand_back(attempts, error)
+
+    def _hand_back(self, attempts: Sequence[Attempt], error: BaseException) -> None:
+        """The fault is this instance's, so it costs the runs no attempt, and another instance may take them (G9)."""
+        self._backs_off_until = time.monotonic() + BACKOFF_SECONDS
+        self.fault = Finding(f"this instance cannot start handlers: {summary(error)}", "cannot_start_handlers")
+        log.error("%s", self.fault)
+        for attempt in attempts:
+            self.end(attempt, Outcome("unstarted"))
+
+    def _send_to_loop(self, attempts: Sequence[Attempt]) -> None:
+        loop = self._event_loop()
+        self._for_loop.extend(attempts)
+        with suppress(RuntimeError):  # it has closed, which `loop_problem` deals with
+            loop.call_soon_threadsafe(self._spawn)
 
     def _run(self, attempt: Attempt) -> None:
         try:
             outcome = self._refusal(attempt) or (
                 run_in_child(attempt) if attempt.policy.process else contextvars.Context().run(invoke.call, attempt)
             )
+        except OSError as error:  # from starting a child process, as a handler's own errors do not get here
+            self._hand_back([attempt], error)
+            return
         except BaseException as error:
             outcome = invoke.raised(attempt, error)
         self.end(attempt, outcome)
 
-    def _spawn(self, attempts: Sequence[Attempt]) -> None:
+    def _spawn(self) -> None:
         loop = asyncio.get_running_loop()
-        for attempt in attempts:
-            self._coroutines.add(loop.create_task(self._run_async(attempt)))
+        with suppress(IndexError):
+            while True:
+                self._coroutines.add(loop.create_task(self._run_async(self._for_loop.popleft())))
 
     async def _run_async(self, attempt: Attempt) -> None:
         outcome = Outcome("unstarted") if self._authorize else None
         try:
             if self._authorize:
-                outcome = await in_thread(partial(self._refusal, attempt))
+                outcome = await in_thread(partial(self._refusal, attempt), self._threads)
             outcome = outcome or await invoke.call_async(attempt)
         finally:
             self._coroutines.discard(asyncio.current_task())
@@ -129,11 +181,16 @@ class Runner:
     def _event_loop(self) -> asyncio.AbstractEventLoop:
         with self._loop_lock:
             if self._loop is None:
-                self._loop = asyncio.new_event_loop()
-                closing = self._loop.create_future()
-                thread = threading.Thread(target=_spin, args=[self._loop, closing], name="tocsin-loop", daemon=True)
+                loop = asyncio.new_event_loop()
+                closing = loop.create_future()
+                thread = threading.Thread(target=_spin, args=[loop, closing], name="tocsin-loop", daemon=True)
+                try:
+                    thread.start()
+                except RuntimeError:
+                    loop.close()
+                    raise
                 self._own_loop = thread, closing
-                thread.start()
+                self._loop = loop
             return self._loop
 
 

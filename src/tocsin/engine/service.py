@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 
 from tocsin._util.log import log
 from tocsin.errors import TocsinError, summary
+from tocsin.model.findings import Finding
 
 STUCK_SECONDS = 60
 
@@ -44,8 +45,9 @@ class Service(ABC):
         """Do what there is to do, and return the seconds until the next step: 0 only if something was done."""
 
     def start(self) -> None:
-        self._thread = threading.Thread(target=self._repeat, name=f"tocsin-{self.name}", daemon=True)
-        self._thread.start()
+        thread = threading.Thread(target=self._repeat, name=f"tocsin-{self.name}", daemon=True)
+        thread.start()
+        self._thread = thread
 
     def stop(self) -> None:
         self.stopped.set()
@@ -55,10 +57,14 @@ class Service(ABC):
         if self._thread is not None and self._thread is not threading.current_thread():
             self._thread.join(max(timeout, 0))
 
-    def problem(self) -> str | None:
+    def problem(self) -> Finding | None:
         if self._busy_since is not None and (busy := time.monotonic() - self._busy_since) > STUCK_SECONDS:
-            return f"the {self.name} has been stuck for {busy:.0f} s"
-        return self._failure and f"the {self.name} is failing: {self._failure}"
+            return Finding(f"the {self.name} has been stuck for {busy:.0f} s", "service_stuck", self.name)
+        return (
+            Finding(f"the {self.name} is failing: {self._failure}", "service_failing", self.name)
+            if self._failure
+            else None
+        )
 
     def _repeat(self) -> None:
         backoff = 0.0

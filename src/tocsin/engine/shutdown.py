@@ -4,8 +4,8 @@ import atexit
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from math import inf
@@ -71,6 +71,16 @@ class Shutdown:
         else:
             self._close()
 
+    @contextmanager
+    def on_error(self) -> Iterator[None]:
+        """Around starting, which is all or nothing: the system may refuse a thread at any point."""
+        try:
+            yield
+        except BaseException:
+            self.skips_grace = True
+            self.run()
+            raise
+
     def _waits_for(self, attempt: Attempt, began: float, stopped_at: dict[Attempt, float]) -> bool:
         grace, now = self.grace if attempt.policy.grace is None else attempt.policy.grace, time.monotonic()
         if attempt not in stopped_at:
@@ -79,7 +89,7 @@ class Shutdown:
             stop_attempt(attempt, "shutdown")
             stopped_at[attempt] = now
         usual = WIND_DOWN_SECONDS if attempt.coroutine else THREAD_WIND_DOWN_SECONDS
-        return now < stopped_at[attempt] + (traits_of(attempt.entry.task.function).wind_down or usual)
+        return now < stopped_at[attempt] + (traits_of(attempt.entry.handler.function).wind_down or usual)
 
     def _flush(self) -> bool:
         """Wait until the outcomes are written, for as long as the store keeps taking them."""

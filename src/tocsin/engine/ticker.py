@@ -4,7 +4,7 @@ import asyncio
 from typing import Self
 
 from tocsin._util.times import micros
-from tocsin.engine.instance import Instance, Program
+from tocsin.engine.instance import EngineInputs, Instance
 from tocsin.model.records import Run, run_record
 from tocsin.ops import pruning, queries
 
@@ -16,12 +16,12 @@ QUICK_HANDLER_SECONDS = 0.002  # waiting for such a one saves a round of queries
 class Ticker:
     """An instance for the length of a `with` block, which does nothing between ticks."""
 
-    def __init__(self, program: Program, loop: asyncio.AbstractEventLoop | None, *, starting: bool) -> None:
+    def __init__(self, inputs: EngineInputs, loop: asyncio.AbstractEventLoop | None, *, starting: bool) -> None:
         self.failed = False  # a task with `exit_on_failure` has failed
-        self._settings = program.app.settings
+        self._settings = inputs.app.settings
         self._starting = starting
-        self._started: dict[int, None] = {}
-        self._instance = Instance(program, loop, self._note_failure, self._started)
+        self._tick_run_ids: dict[int, None] = {}
+        self._instance = Instance(inputs, loop, self._note_failure, self._tick_run_ids)
 
     def __enter__(self) -> Self:
         self._stop_the_clock()
@@ -46,7 +46,7 @@ class Ticker:
             idle = not instance.runner.active  # asked first, so that the recorder then has every outcome
             while instance.recorder.step() == 0:
                 pass
-            while settings.plan and instance.planner.step() == 0:
+            while instance.planner.step() == 0:
                 pass
             if settings.work and not self.failed and instance.dispatcher.step() == 0:
                 changed.wait(QUICK_HANDLER_SECONDS)
@@ -58,7 +58,7 @@ class Ticker:
 
     def attempted(self) -> list[Run]:
         """The runs of all ticks so far as they are now, in the order of their first attempts."""
-        rows = self._instance.transactions.store.read(lambda db: queries.many_runs(db, [*self._started]))
+        rows = self._instance.transactions.store.read(lambda db: queries.many_runs(db, [*self._tick_run_ids]))
         return [run_record(row) for row in rows]
 
     def prune(self) -> None:

@@ -19,7 +19,7 @@ _WHY = {
 
 def stop_attempt(attempt: Attempt, reason: StopReason) -> None:
     if attempt.stop(reason):
-        killable = attempt.entry.task.is_async or attempt.policy.process
+        killable = attempt.entry.handler.is_async or attempt.policy.process
         action = "stopping it" if killable else "its thread is told to stop, and waited for"
         log.warning("%s (run %d) %s: %s", attempt.run.job or attempt.run.task, attempt.run.id, _WHY[reason], action)
 

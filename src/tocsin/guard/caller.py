@@ -19,8 +19,9 @@ from tocsin.handlers.tasks import AnyTask
 from tocsin.model.records import JOB_STATES, RUN_STATES, Job, Run, TaskInfo, job_record, run_record
 from tocsin.model.rows import JobRow, RunRow, loads
 from tocsin.model.settings import Settings
+from tocsin.ops.enqueue import check_published
 from tocsin.ops.overview import JobView
-from tocsin.ops.runs import check_published
+from tocsin.ops.queries import current_job, job_listing
 from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.store import jobs, principals, runs
 from tocsin.store import tasks as task_store
@@ -127,12 +128,14 @@ class Caller:
         with refusing("bad_args"):
             after = None if after is None else self._host.settings.sizes.name(after, "name")
         state, limit = _state(state, JOB_STATES), None if limit is None else _limit(limit)
-        query = partial(jobs.listing, principal=self._principal, state=state, after=after, limit=limit)
+        query = partial(job_listing, principal=self._principal, state=state, after=after, limit=limit)
         return [job_record(row) for row in self._host.backend.read(query)]
 
     @awaitable
     def get_job(self, name: str) -> Job:
-        return job_record(self._host.backend.read(partial(changes.own_job, principal=self._principal, name=name)))
+        return job_record(
+            self._host.backend.read(lambda db: current_job(db, changes.own_job(db, self._principal, name).name))
+        )
 
     @awaitable
     def runs(

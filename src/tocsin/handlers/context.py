@@ -27,7 +27,7 @@ class Handle(Protocol):
     def report(self, output: str, exit_code: int | None) -> None: ...
 
 
-handle: ContextVar[Handle] = ContextVar("tocsin_run")
+current_attempt: ContextVar[Handle] = ContextVar("tocsin_run")
 
 
 class Context:
@@ -117,6 +117,6 @@ class Context:
 def current() -> Context:
     """The run that this handler is working on."""
     try:
-        return Context(handle.get())
+        return Context(current_attempt.get())
     except LookupError:
         raise TocsinError("current() works only inside a run: in a test, use tocsin.testing.context()") from None

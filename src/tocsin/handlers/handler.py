@@ -10,6 +10,7 @@ from tocsin.errors import BadInput, short_repr, unknown
 from tocsin.handlers.app import App
 from tocsin.handlers.arguments import Arguments
 from tocsin.model.policy import RUN_OPTIONS, check_options
+from tocsin.model.retry import split_on
 
 # Where a child process finds its handler, whatever the module has since done with the function's name.
 every_handler: "WeakSet[Handler]" = WeakSet()
@@ -38,7 +39,8 @@ class Handler:
         self.name = name
         self.function = function
         self.is_async = is_async(function)
-        options = {**traits_of(function).defaults, **options}
+        options, on = split_on({**traits_of(function).defaults, **options})
+        self.retry_on = None if on is None else frozenset(map(class_name, on))
         self.options: dict[str, Any] = check_options(options, f"task {name!r}", RUN_OPTIONS)
         self.arguments = Arguments(name, function, secret=self.options.get("keep_args") == "never")
         self.app: App | None = None
@@ -50,6 +52,17 @@ class Handler:
     def check_limit_by(self, name: object) -> None:
         if name is not None and name not in self.arguments.names and not self.arguments.takes_any:
             raise BadInput(f"task {self.name!r}: limit_by names an {unknown('argument', name, self.arguments.names)}")
+
+
+def class_name(kind: type) -> str:
+    """An exception is matched by name, since it may be raised in a child process, where the main module has another."""
+    return f"{kind.__module__.replace('__tocsin_main__', '__main__')}.{kind.__qualname__}"
+
+
+def class_names(error: BaseException) -> frozenset[str]:
+    """Of all that it is an instance of. A group also counts as each of its members."""
+    members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+    return frozenset(map(class_name, type(error).__mro__)).union(*map(class_names, members))
 
 
 def is_async(function: object) -> bool:

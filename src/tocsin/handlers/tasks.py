@@ -5,27 +5,17 @@ from functools import partial, update_wrapper
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from tocsin._util.aio import through
-from tocsin._util.times import Duration, Instant, parse_datetime, parse_duration
+from tocsin._util.sizes import Sizes
+from tocsin._util.times import Duration, Instant
 from tocsin.errors import BadArguments, BadInput, TocsinError, short_repr
 from tocsin.handlers.handler import Handler
-from tocsin.model.policy import MAX_PRIORITY
+from tocsin.model.enqueue_options import EnqueueOptions, check_enqueue_options
 from tocsin.model.records import Run
+from tocsin.model.retry import Retry
 
 P = ParamSpec("P")
 R = TypeVar("R")
-_ENQUEUE_OPTIONS = frozenset({"at", "delay", "priority", "key", "connection"})
-
-
-def check_timing(at: object, delay: object, priority: object) -> None:
-    """The options that give an enqueued run its place in the queue."""
-    if at is not None and delay is not None:
-        raise BadInput("give at= or delay=, not both")
-    if at is not None:
-        parse_datetime(at, "at")
-    if delay is not None:
-        parse_duration(delay, "delay")
-    if priority is not None and (type(priority) is not int or abs(priority) > MAX_PRIORITY):
-        raise BadInput(f"bad priority {short_repr(priority)}: give a whole number within ±{MAX_PRIORITY:,}")
+_ENQUEUE_OPTIONS = frozenset({*EnqueueOptions._fields, "connection"})
 
 
 class Task(Generic[P, R]):
@@ -59,11 +49,21 @@ class Task(Generic[P, R]):
         priority: int | None = None,
         key: str | None = None,
         connection: object = None,
+        queue: str | None = None,
+        timeout: Duration | None = None,
+        retry: Retry | int | None = None,
+        expires: Duration | Instant | None = None,
+        tags: Sequence[str] | None = None,
+        debounce: Duration | None = None,
+        max_wait: Duration | None = None,
     ) -> "Options[P]":
         """The options of `Scheduler.enqueue`, for `task.options(…).enqueue(…)`."""
-        check_timing(at, delay, priority)
-        options = {"at": at, "delay": delay, "priority": priority, "key": key, "connection": connection}
-        return Options(Enqueue(self, options))
+        given = EnqueueOptions(at, delay, priority, key, queue, timeout, retry, expires, tags, debounce, max_wait)
+        check_enqueue_options(
+            given._replace(key=key and "any"), "UTC", Sizes()
+        )  # the scheduler's limits apply to the key
+        options = {name: value for name, value in given._asdict().items() if value is not None}
+        return Options(Enqueue(self, options | {"connection": connection}))
 
 
 class Enqueue(Generic[P]):

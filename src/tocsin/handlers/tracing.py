@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tocsin.handlers.context import handle
+from tocsin.handlers.context import current_attempt
 from tocsin.handlers.signals import Skip
 
 
@@ -29,7 +29,7 @@ def attempt_span() -> Iterator[None]:
     from opentelemetry import context, trace
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-    run = handle.get().run
+    run = current_attempt.get().run
     sender = trace.get_current_span(TraceContextTextMapPropagator().extract(run.notes.get("trace") or {}))
     links = [trace.Link(sender.get_span_context())] if sender.get_span_context().is_valid else []
     facts: dict[str, str | int] = {"run_id": run.id, "task": run.task, "kind": run.kind, "attempt": run.attempt}

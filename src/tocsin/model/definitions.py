@@ -48,17 +48,19 @@ class Manifest(NamedTuple):
     jobs: dict[str, Definition]
     takes: list[str]  # the tasks that it works on
     pinned: list[str]  # the jobs whose run at start belongs on the instance that starts
+    pools: Mapping[str, str] = {}  # by name: the stored options
 
     @classmethod
     def read(cls, text: str) -> "Manifest":
         # A later release may add to the end of any of these lists.
-        tasks, jobs, takes, pinned = json.loads(text)[:4]
+        tasks, jobs, takes, pinned, *later = json.loads(text)
         width = len(Definition._fields)
         return cls(
             {name: (task[0], task[1]) for name, task in tasks.items()},
             {name: Definition(*job[:width]) for name, job in jobs.items()},
             takes,
             pinned,
+            later[0] if later else {},
         )
 
 

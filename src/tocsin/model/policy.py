@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Annotated, Any, Literal, NamedTuple
@@ -12,55 +11,20 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer, PlainValidator, ValidationError
 
 from tocsin._util.sizes import is_name
-from tocsin._util.times import Duration, format_duration, parse_duration, parse_instant
+from tocsin._util.times import format_duration, parse_duration, parse_instant
 from tocsin._util.validation import explain
 from tocsin.errors import BadInput, short_repr, unknown
 from tocsin.model.fields import AnyCase, LeaseSpan, PositiveSpan, Span
+from tocsin.model.queues import check_name
+from tocsin.model.retry import Retry, read_retry, split_on, write_retry
+from tocsin.model.rows import DEFAULT_QUEUE
 
 MAX_PRIORITY = 1_000_000_000
-_MAX_DELAY = timedelta(minutes=15)
-
-
-@dataclass(frozen=True, init=False)
-class Retry:
-    """How many attempts a run gets. The wait starts at `delay` and grows by `factor` up to `max_delay`.
-
-    Unless given, `max_delay` is 15 minutes, or `delay` if that is longer.
-    """
-
-    attempts: int
-    delay: timedelta
-    factor: float
-    max_delay: timedelta
-
-    def __init__(
-        self, attempts: int = 3, delay: Duration = "30s", factor: float = 4, max_delay: Duration | None = None
-    ) -> None:
-        if type(attempts) is not int or attempts < 1:
-            raise BadInput(f"bad attempts {short_repr(attempts)}: give a whole number, 1 or more")
-        if type(factor) not in (int, float) or not 1 <= factor <= 1000:
-            raise BadInput(f"bad factor {short_repr(factor)}: give a number from 1 to 1000")
-        first = parse_duration(delay, "delay")
-        longest = max(first, _MAX_DELAY) if max_delay is None else parse_duration(max_delay, "max_delay")
-        vars(self).update(attempts=attempts, delay=first, factor=factor, max_delay=longest)
 
 
 class Rate(NamedTuple):
     starts: int
     window: timedelta
-
-
-def _read_retry(value: Any) -> Retry:
-    if isinstance(value, Mapping):
-        known = [field.name for field in fields(Retry)]
-        for key in value.keys() - known:
-            raise BadInput(unknown("retry option", key, known))
-        return Retry(**value)
-    return value if isinstance(value, Retry) else Retry(value)
-
-
-def _write_retry(retry: Retry) -> dict[str, object]:
-    return vars(retry) | {"delay": format_duration(retry.delay), "max_delay": format_duration(retry.max_delay)}
 
 
 def _read_rate(value: object) -> Rate:
@@ -105,10 +69,12 @@ _Jitter = Annotated[
 class RunPolicy(BaseModel, frozen=True, strict=True, defer_build=True):
     """Options that a task sets and a job overrides. `None` in the last four means the scheduler's."""
 
-    retry: Annotated[Retry, PlainValidator(_read_retry), PlainSerializer(_write_retry)] = Retry()
+    retry: Annotated[Retry, PlainValidator(read_retry), PlainSerializer(write_retry)] = Retry()
     recover: bool = True
     timeout: PositiveSpan | None = None
     priority: Annotated[int, Field(ge=-MAX_PRIORITY, le=MAX_PRIORITY)] = 0
+    queue: Annotated[str, PlainValidator(lambda name: check_name(name))] = DEFAULT_QUEUE
+    pool: Annotated[str, PlainValidator(lambda name: check_name(name, "pool"))] | None = None
     concurrency: _Count | None = None
     rate: _Rate | None = None
     limit_by: str | None = None
@@ -123,7 +89,13 @@ class RunPolicy(BaseModel, frozen=True, strict=True, defer_build=True):
 
     @property
     def limited(self) -> bool:
-        return self.concurrency is not None or self.rate is not None
+        return self.concurrency is not None or self.rate is not None or self.pool is not None
+
+    @property
+    def beyond_release_1_0(self) -> str | None:
+        """An option that release 1.0 would ignore or fail on, if there is one."""
+        used = {"a queue": self.queue != DEFAULT_QUEUE, "a pool": self.pool, "a retry's jitter": self.retry.jitter}
+        return next((what for what, is_used in used.items() if is_used), None)
 
 
 class Policy(RunPolicy, frozen=True):
@@ -167,12 +139,24 @@ def check_options(options: Mapping[str, Any], owner: str, known: frozenset[str],
     if options.keys().isdisjoint(Policy.model_fields):
         return {}
     try:
+        if split_on(options)[1] is not None:
+            raise BadInput("a retry's `on` cannot be stored, so give it where the task is registered")
         policy = Policy.model_validate(dict(options), context=zone)
-    except ValidationError as error:
-        raise BadInput(f"{owner}: {explain(error)}") from None
+    except (ValidationError, BadInput) as error:
+        raise BadInput(f"{owner}: {explain(error) if isinstance(error, ValidationError) else error}") from None
     if policy.starts_at and policy.ends_at and policy.ends_at < policy.starts_at:
         raise BadInput(f"{owner}: ends_at {policy.ends_at} is before starts_at {policy.starts_at}")
     return policy.model_dump(mode="json", exclude_unset=True)
+
+
+def check_pool(name: object, limits: Mapping[str, Any]) -> str:
+    """A pool's stored options."""
+    owner = f"pool {check_name(name, 'pool')!r}"
+    for key in limits.keys() - {"concurrency", "rate"}:
+        raise BadInput(f"{owner}: {unknown('option', key, ['concurrency', 'rate'])}")
+    if not (given := {key: value for key, value in limits.items() if value is not None}):
+        raise BadInput(f"{owner}: give it a concurrency, a rate or both")
+    return options_text(check_options(given, owner, RUN_OPTIONS))
 
 
 def options_text(options: Mapping[str, Any]) -> str:

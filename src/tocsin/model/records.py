@@ -9,7 +9,8 @@ from pydantic_core import core_schema, to_jsonable_python
 
 from tocsin._util.times import from_micros
 from tocsin.errors import TocsinError
-from tocsin.model.rows import PENDING, RUNNING, AuditRow, InstanceRow, JobRow, RunRow, loads
+from tocsin.model.findings import Finding
+from tocsin.model.rows import DEFAULT_QUEUE, PENDING, RUNNING, AuditRow, InstanceRow, JobRow, RunRow, loads
 from tocsin.schedules import Schedule, from_spec, to_spec
 
 RUN_STATES = ("pending", "running", "awaiting_input", "succeeded", "failed", "skipped", "cancelled")
@@ -41,6 +42,8 @@ class Run:
     exit_code: int | None
     key: str | None
     fields: dict[str, Any] | None = field(repr=False)  # the JSON Schema of the input that it awaits
+    queue: str = DEFAULT_QUEUE
+    tags: list[str] = field(default_factory=list)
 
 
 class _AsSpec:
@@ -117,6 +120,7 @@ class Instance:
     started_at: datetime
     heartbeat_at: datetime
     live: bool
+    queues: dict[str, int | None] | None = None  # none if it serves all
 
 
 @dataclass(frozen=True)
@@ -124,9 +128,10 @@ class Health:
     """True when there is no problem to report."""
 
     ok: bool
-    problems: list[str]
+    problems: list[Finding]
     instances: list[Instance]
     overdue: list[str]
+    warnings: list[Finding] = field(default_factory=list)
 
     def __bool__(self) -> bool:
         return self.ok
@@ -180,8 +185,10 @@ def run_record(row: RunRow) -> Run:
         host=row.host,
         output=notes.get("output"),
         exit_code=notes.get("exit_code"),
-        key=row.dedupe_key,
+        key=row.dedupe_key or notes.get("key"),
         fields=notes.get("fields"),
+        queue=row.queue,
+        tags=notes.get("tags") or [],
     )
     return record
 
@@ -237,8 +244,18 @@ def audit_record(row: AuditRow) -> AuditEntry:
 
 def instance_record(row: InstanceRow, now: int) -> Instance:
     started_at, heartbeat_at = from_micros(row.started_at), from_micros(row.heartbeat_at)
-    live = not row.lapsed and row.heartbeat_at + row.lease >= now
-    return Instance(row.program, row.host, bool(row.plans), bool(row.works), row.slots, started_at, heartbeat_at, live)
+    live = row.is_live(now)
+    return Instance(
+        row.program,
+        row.host,
+        bool(row.plans),
+        bool(row.works),
+        row.slots,
+        started_at,
+        heartbeat_at,
+        live,
+        loads(row.queues),
+    )
 
 
 def args_were_erased(run: Run) -> bool:
@@ -251,4 +268,10 @@ def as_json(record: Any) -> dict[str, Any]:
     values = {item.name: getattr(record, item.name) for item in fields(record)}
     if isinstance(values.get("schedule"), Schedule):
         values["schedule"] = to_spec(values["schedule"])
+    if isinstance(record, Health):
+        values["findings"] = [
+            {"level": level, "code": finding.code, "subject": finding.subject, "text": finding}
+            for level, findings in (("problem", record.problems), ("warning", record.warnings))
+            for finding in findings
+        ]
     return dict(to_jsonable_python(values, timedelta_mode="float"))

@@ -13,9 +13,10 @@ THROTTLED: Final = "throttled"  # ready, but its concurrency or rate limit is re
 BLOCKED: Final = "blocked"  # waits for another run of its job, or for a job that it needs
 LINED_UP: Final = "lined_up"  # a backfill behind earlier ones; reviews do not load it yet
 GATHERING: Final = "gathering"  # waits for the results of a map or spread
+FOLLOWING: Final = "following"  # debounced, and waits for the run that holds its key
 RUNNING: Final = "running"
 AWAITING: Final = "awaiting_input"
-SUCCEEDED: Final = "succeeded"
+SUCCEEDED: Final = "succeeded"  # a job's run stays in the queue table like this until its job is reviewed
 FAILED: Final = "failed"
 SKIPPED: Final = "skipped"
 CANCELLED: Final = "cancelled"
@@ -23,9 +24,11 @@ WITHDRAWN: Final = "withdrawn"  # never stored: it tells the writer to delete th
 
 RELEASED = frozenset({TIMED, READY, THROTTLED})  # its job, if it has one, lets it start
 WAITING = RELEASED | {BLOCKED}
-PENDING = WAITING | {LINED_UP, GATHERING}
+PENDING = WAITING | {LINED_UP, GATHERING, FOLLOWING}
 UNFINISHED = PENDING | {RUNNING, AWAITING}
 FINISHED = frozenset({SUCCEEDED, FAILED, SKIPPED, CANCELLED})
+
+DEFAULT_QUEUE = "default"
 
 SECOND = 1_000_000
 MINUTE = 60 * SECOND
@@ -66,6 +69,7 @@ class RunNotes(TypedDict, total=False):
     interrupted: bool | None  # its handler has run, though that attempt was not counted
     deaths: int | None
     died_at: str | None  # a digest of the checkpoint at the last death
+    blamed: int | None  # deaths at which it was the only suspect, beside other runs
     calls: int | None
     unfit: list[str] | None  # digests of the schemas that rejected the arguments
     fields: dict[str, Any] | None
@@ -75,10 +79,14 @@ class RunNotes(TypedDict, total=False):
     alert: bool | None
     gathers: int | None  # how many results a gathering run waits for
     trace: dict[str, str] | None
+    tags: list[str] | None
+    key: str | None  # the key that a following run will take
 
 
 @dataclass(slots=True)
 class RunRow:
+    """Rows are loaded by position, so the queue table's columns must all come before `missed`."""
+
     id: int  # 0 until it is stored
     task: str
     job: str | None
@@ -94,21 +102,26 @@ class RunRow:
     dedupe_key: str | None = None
     parent: int | None = None
     gather: int | None = None  # the run that gathers this one's result; 0 on that run itself
-    policy: str | None = None  # its job's overrides
+    policy: str | None = None  # the options that its job, or the call that enqueued it, gave it
     checkpoint: str | None = None
     reason: str | None = None
     host: str | None = None
     notes_json: str | None = None
-    # While unfinished:
+    queue: str = DEFAULT_QUEUE
+    # While in the queue table:
     queue_at: int = 0  # when a timed run becomes ready, and then its place in the queue
     expires_at: int | None = None  # from then on it is not claimed, or its wait for input is over
     owner: int | None = None  # the instance that runs it, or for which it is reserved
     token: int | None = None  # the claim, which every write by the owner must match
     cancelling: int = 0
-    bucket: str | None = None  # what it counts against, if limits apply
+    bucket: str | None = None  # none unless limits may apply; see `rules.limits.bucket_of`
+    pool: str | None = None  # while it runs, the bucket of the pool that it counts against
+    review_by: int | None = None  # how soon after its success its job needs a review; none is at once
+    follower: int | None = None  # the debounced run that takes its key when it ends
     # Once finished:
     finished_at: int | None = None
     result: str | None = None
+    # In the history only:
     missed: int = 0
     keep_until: int | None = None  # set only where its job has a retention of its own
 
@@ -135,9 +148,9 @@ def niceness_of(priority: int, *, bulk: bool = False) -> int:
     return -2 * priority + bulk
 
 
-def new_run(task: str, kind: str, args: str | None, priority: int, due: int, now: int) -> RunRow:
+def new_run(task: str, kind: str, args: str | None, priority: int, queue: str, due: int, now: int) -> RunRow:
     state = READY if due <= now else TIMED
-    return RunRow(0, task, None, kind, state, niceness_of(priority), due, due, now, args, queue_at=due)
+    return RunRow(0, task, None, kind, state, niceness_of(priority), due, due, now, args, queue=queue, queue_at=due)
 
 
 class JobNotes(TypedDict, total=False):
@@ -166,7 +179,7 @@ class JobRow:
     state: str = "active"
     reason: str | None = None
     omitted: int = 0  # the newest planning instance of its program does not declare it
-    cursor_at: int | None = None  # the newest occurrence that has come due; it only moves forward
+    cursor_at: int | None = None  # the newest occurrence that has been dealt with; it only moves forward
     next_run_at: int | None = None
     owed_since: int | None = None  # when its oldest unstarted scheduled run was, or will be, due
     review_at: int | None = None  # when a planner must look at it next
@@ -193,6 +206,7 @@ class JobRow:
 
 
 DAWN = -2_208_900_000 * SECOND  # early in 1900, before any instant that Tocsin accepts
+NEVER = 2**62
 
 
 @dataclass(slots=True)
@@ -202,7 +216,7 @@ class TaskRow:
     name: str
     args_schema: str
     policy: str
-    limited: int = 0  # it, or a job of it, has or had limits
+    limited: int = 0  # its runs may have limits, so they are claimed by `ops.limits`
 
 
 @dataclass(slots=True)
@@ -219,18 +233,48 @@ class InstanceRow:
     lease: int
     shortest_lease: int  # among its own and those of the runs it has taken
     lapsed: int = 0  # it was declared dead, so its declarations no longer count
+    format: int | None = None  # the newest format that its release knows; release 1.0 does not say
+    queues: str | None = None  # JSON: its setting `queues`
+
+    @property
+    def host_name(self) -> str:
+        return self.host.rpartition(":")[0]  # what follows is the process id
+
+    def is_live(self, now: int) -> bool:
+        return not self.lapsed and self.heartbeat_at + self.lease >= now
 
 
 @dataclass(slots=True)
 class BucketRow:
-    """The runs of one task that share a limit."""
+    """The recent starts of runs that share a limit, and the place in line of those among them that are throttled."""
 
     task: str
     bucket: str
-    concurrency: int | None = None
+    concurrency: int | None = None  # of the limit that its throttled runs wait for
     starts: str = "[]"  # [instant, count] pairs within the rate's window
     opens_at: int | None = None  # when its throttled runs may next be tried; none if it has none
     stale_at: int = 0  # from then on `starts` no longer matters
+    queue: str = DEFAULT_QUEUE  # of its throttled runs
+    niceness: int = 0  # of the most urgent of them
+    served_at: int = 0  # when one of its runs last started; the bucket served longest ago goes first
+    waits_for: str | None = None  # a pool's bucket or `SUSPECTS`; none for its own limit
+
+
+@dataclass(slots=True)
+class HoldRow:
+    """A paused queue, task or host."""
+
+    kind: str
+    name: str
+    since: int
+    actor: str | None
+
+
+@dataclass(slots=True)
+class TagRow:
+    run_id: int
+    tag: str
+    listed_at: int
 
 
 @dataclass(slots=True)

@@ -1,10 +1,12 @@
 """A scheduler's plain settings, each also a `TOCSIN_*` variable and a key of the config file."""
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import timedelta
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationError
 from pydantic_settings import BaseSettings, NoDecode
 
 from tocsin._util.sizes import Sizes
@@ -12,9 +14,11 @@ from tocsin._util.times import parse_zone
 from tocsin._util.validation import explain
 from tocsin.errors import BadInput, short_repr, unknown
 from tocsin.model.fields import LeaseSpan, Span
-from tocsin.model.policy import read_names
+from tocsin.model.policy import RUN_OPTIONS, check_options, read_names
+from tocsin.model.queues import Served, read_served
 
 MAX_LABEL = 100
+MAX_HOST = 200
 
 
 def _split(separator: str | None) -> BeforeValidator:
@@ -31,6 +35,18 @@ def _not_a_flag(value: object) -> object:
     return value
 
 
+def _read_defaults(value: object) -> dict[str, Any]:
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    if not isinstance(value, Mapping):
+        raise BadInput('give a dict of options, or as text a JSON object such as {"timeout": "5m"}')
+    if "limit_by" in value:
+        raise BadInput("limit_by names an argument of one task, so it has no default")
+    return dict(check_options(value, "for every task", RUN_OPTIONS))
+
+
+_Host = Annotated[str, AfterValidator(lambda value: Sizes(max_name=MAX_HOST).name(value, "host"))]
 _Label = Annotated[str, AfterValidator(lambda value: Sizes(max_name=MAX_LABEL).name(value, "name"))]
 _Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_flag)]
 
@@ -47,6 +63,11 @@ class Settings(BaseSettings, env_prefix="TOCSIN_", env_ignore_empty=True, frozen
     plan: bool = True
     work: bool = True
     tasks: Annotated[Annotated[tuple[str, ...], _split(",")] | None, NoDecode] = None
+    queues: Annotated[Annotated[Served, PlainValidator(read_served)] | None, NoDecode] = None
+    host: _Host | None = None
+    defaults: Annotated[Annotated[dict[str, Any], PlainValidator(_read_defaults)] | None, NoDecode] = Field(
+        None, repr=False
+    )
     bus: str | None = Field(default=None, repr=False)
     # Apprise URLs may hold commas, so blanks separate them.
     notify: Annotated[tuple[str, ...], _split(None), NoDecode] = Field(default=(), repr=False)

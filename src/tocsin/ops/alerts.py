@@ -75,8 +75,8 @@ def _fold(work: UnitOfWork, mark: str, target: str, alert: Alert) -> None:
 
 
 def _send(work: UnitOfWork, target: str, alert: Alert, due: int) -> RunRow:
-    priority = work.policy(target, None).priority
-    run = new_run(target, "enqueued", _arguments(work, target, alert), priority, due, work.now)
+    policy = work.policy(target, None)
+    run = new_run(target, "enqueued", _arguments(work, target, alert), policy.priority, policy.queue, due, work.now)
     run.note(alert=True)
     return work.add_run(run)
 

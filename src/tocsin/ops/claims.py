@@ -5,81 +5,88 @@ from functools import partial
 from typing import NamedTuple
 
 from tocsin.model.rows import RunRow
-from tocsin.ops.limits import claim_within_limits, open_buckets, urgency
+from tocsin.ops import limits
+from tocsin.ops.sources import ANY_NICENESS, WINDOW, Claimant, Source, find_sources, plain_tasks, without_paused
 from tocsin.ops.transactions import TransactionRunner
-from tocsin.ops.unit_of_work import UnitOfWork
-from tocsin.store import buckets, queue
+from tocsin.store import buckets, holds, queue
 from tocsin.store import tasks as task_store
 from tocsin.store.claiming.base import Claim
 from tocsin.store.session import Session
 
 
-class Claimant(NamedTuple):
-    owner: int
-    host: str
-    tasks: tuple[str, ...]
-    limited: frozenset[str]  # those of its tasks that limits apply to
-
-
 class QueuePeek(NamedTuple):
     now: int
+    sources: list[Source]  # those with a run that may start
     next_at: int | None  # when a timed run is due or a rate allows another start
-    has_timed: bool  # a timed run is due already
-    has_work: bool
+    next_queue: str | None  # of that timed run
     has_review: bool  # a job is due for one
-
-
-def _claim(
-    transactions: TransactionRunner, who: Claimant, token: int, limit: int, promoting: bool, db: Session
-) -> Claim:
-    now = db.now()
-    due_by = now if transactions.options.horizon is None else transactions.options.horizon
-    return Claim(who.owner, token, who.host, who.tasks, limit, now, due_by, promoting)
+    plain_tasks: tuple[str, ...]  # the claimant's that are neither limited nor paused
+    crowded: set[str]  # the queues that are headed by other tasks' runs
 
 
 def peek(transactions: TransactionRunner, who: Claimant) -> QueuePeek:
-    """Whether a claim is worth making. It takes no lock, so an idle instance troubles nobody."""
+    """Make ready what is due, and see what is worth claiming. An idle instance takes no lock."""
+    store = transactions.store
+    found, now = store.read(lambda db: (queue.peek(db), db.now()))
+    due_by = transactions.options.due_by(now)
+    if found.timer_at is not None and found.timer_at <= due_by:
+        store.write(partial(queue.promote, now=due_by), atomic=store.dialect.claiming.needs_transaction)
+        found, now = store.read(lambda db: (queue.peek(db), db.now()))
+    has_review = found.review_at is not None and found.review_at <= due_by
+    if not (found.has_ready or found.has_throttled or found.has_holds):
+        return QueuePeek(
+            now, [], found.timer_at, found.timer_queue, has_review, plain_tasks(who.tasks, who.limited), set()
+        )
 
     def read(db: Session) -> QueuePeek:
-        claim = _claim(transactions, who, 0, 0, False, db)
-        timer, review_at, has_work = queue.peek(db, claim)
-        times = [] if timer is None else [timer]
-        if who.limited and buckets.any_throttled(db):
-            times += [row.opens_at or 0 for row in open_buckets(db, who.limited, 1)[0]]
-            has_work = has_work or any(at <= claim.now for at in times[timer is not None :])
-        has_timed, has_review = (at is not None and at <= claim.due_by for at in (timer, review_at))
-        return QueuePeek(db.now(), min(times, default=None), has_timed, has_work, has_review)
+        me = without_paused(who, holds.listing(db)) if found.has_holds else who
+        claim = _parameters(transactions, me, Source("", me.tasks), 0, WINDOW, ANY_NICENESS, db)
+        sources, crowded = find_sources(db, claim, me, found) if me.tasks else ([], set())
+        opening = buckets.next_opening(db, claim.now) if found.has_throttled else None
+        next_at = min((at for at in (found.timer_at, opening) if at is not None), default=None)
+        next_queue = found.timer_queue if next_at == found.timer_at else None
+        return QueuePeek(db.now(), sources, next_at, next_queue, has_review, plain_tasks(me.tasks, me.limited), crowded)
 
-    return transactions.store.read(read)
+    return store.read(read)
 
 
 def claim(
-    transactions: TransactionRunner, who: Claimant, token: int, limit: int, *, promoting: bool = False
+    transactions: TransactionRunner,
+    who: Claimant,
+    source: Source,
+    token: int,
+    limit: int,
+    max_niceness: int = ANY_NICENESS,
+    *,
+    promoting: bool = False,
 ) -> list[RunRow] | None:
     """The most urgent runs first. None if all it did was to throttle runs, so that there may be more behind them."""
-    asked = partial(_claim, transactions, who, token, limit, promoting)
-    if who.limited or transactions.store.dialect.claiming.fast is None:
-        return transactions.run(lambda work: claim_within_limits(work, asked(work.db), who.limited))
-    return sorted(transactions.store.write(lambda db: queue.claim_fast(db, asked(db)), atomic=False), key=urgency)
+    asked, store = partial(_parameters, transactions, who, source, token, limit, max_niceness), transactions.store
+    if source.is_limited:
+        return transactions.run(lambda work: limits.claim(work, asked(work.db), who.takes_suspect))
+    atomic = store.dialect.claiming.needs_transaction
+    runs = store.write(lambda db: queue.claim(db, asked(db)._replace(promoting=promoting)), atomic=atomic)
+    return sorted(runs, key=_urgency)
 
 
 def claim_at(
-    transactions: TransactionRunner, who: Claimant, token: int, limit: int, at: int, wait: Callable[[], object]
+    transactions: TransactionRunner,
+    who: Claimant,
+    source: Source,
+    token: int,
+    limit: int,
+    at: int,
+    wait: Callable[[], object],
 ) -> list[RunRow]:
     """Claim now what is due `at` a coming instant, and commit when `wait` returns, so that nobody sees it early."""
-    assert not who.limited
-    asked = Claim(who.owner, token, who.host, who.tasks, limit, at, at, True)
 
-    def use_case(work: UnitOfWork) -> list[RunRow]:
-        runs = (
-            queue.claim_fast(work.db, asked)
-            if work.db.dialect.claiming.fast
-            else claim_within_limits(work, asked, who.limited)
-        )
+    def write(db: Session) -> list[RunRow]:
+        asked = _parameters(transactions, who, source, token, limit, ANY_NICENESS, db)
+        runs = sorted(queue.claim(db, asked._replace(now=at, due_by=at, promoting=True)), key=_urgency)
         wait()
-        return sorted(runs or (), key=urgency)
+        return runs
 
-    return transactions.run(use_case)
+    return transactions.store.write(write)
 
 
 def limited_tasks(transactions: TransactionRunner) -> list[str]:
@@ -89,3 +96,33 @@ def limited_tasks(transactions: TransactionRunner) -> list[str]:
 def read_back(transactions: TransactionRunner, owner: int, tokens: list[int]) -> list[RunRow]:
     """The runs of claims whose reply was lost."""
     return transactions.store.read(lambda db: queue.owned_by(db, owner, tokens))
+
+
+def _parameters(
+    transactions: TransactionRunner,
+    who: Claimant,
+    source: Source,
+    token: int,
+    limit: int,
+    max_niceness: int,
+    db: Session,
+) -> Claim:
+    now, host_name = db.now(), who.host.rpartition(":")[0]
+    return Claim(
+        db.namespace,
+        who.owner,
+        token,
+        who.host,
+        host_name,
+        source.queue,
+        source.tasks,
+        limit,
+        max_niceness,
+        source.by_task,
+        now,
+        transactions.options.due_by(now),
+    )
+
+
+def _urgency(run: RunRow) -> tuple[int, int, int]:
+    return run.niceness, run.queue_at, run.id

@@ -1,26 +1,41 @@
 """Writes what a transaction changed, with everything that follows from it."""
 
 from tocsin._util.times import micros
-from tocsin.model.rows import BLOCKED, FINISHED, RELEASED, SECOND, SUCCEEDED, WITHDRAWN, RunRow
+from tocsin.model.rows import (
+    BLOCKED,
+    FINISHED,
+    FOLLOWING,
+    READY,
+    RELEASED,
+    RUNNING,
+    SECOND,
+    SUCCEEDED,
+    TIMED,
+    WITHDRAWN,
+    RunRow,
+)
 from tocsin.ops import alerts, pipes
 from tocsin.ops.unit_of_work import PendingEvent, UnitOfWork, stored_values
-from tocsin.store import audit, jobs, queue
+from tocsin.rules.crashes import digest
+from tocsin.store import audit, jobs, named_locks, queue
 
 
 def commit(work: UnitOfWork) -> None:
     """Ending a run can start or end others, such as a gathering run or an alert, so it writes until nothing changes."""
-    if not (work.jobs or work.runs or work.new_runs or work.events or work.audit):
+    if not (work.jobs or work.runs or work.new_runs or work.events or work.audit or work.missing_jobs):
         return
     _review_locked_jobs(work)
     _write_jobs(work)
-    told = 0
+    alerted = 0
     while True:
+        _release_runs_of_removed_jobs(work)
         ended = write_runs(work)
+        _release_followers(work, ended)
         pipes.gather(work, ended)
         _wake_dependants(work, ended)
         alerts.note_deliveries(work, ended)
-        alerts.raise_alerts(work, work.events[told:])
-        told = len(work.events)
+        alerts.raise_alerts(work, work.events[alerted:])
+        alerted = len(work.events)
         if not work.new_runs and not any(work.as_stored[id] != stored_values(run) for id, run in work.runs.items()):
             break
     audit.add(work.db, work.audit)
@@ -48,9 +63,6 @@ def write_runs(work: UnitOfWork) -> list[RunRow]:
     new = sorted((run for run in work.new_runs if run.state != WITHDRAWN), key=lambda run: run.listed_at)
     work.new_runs = []
     stored = list(work.runs.values())
-    for run in stored:
-        if run.state == BLOCKED and run.job not in work.jobs:  # its job was removed, so nothing gives it a turn
-            run.wait_until(run.queue_at, work.now)
     changed = [run for run in stored if work.as_stored[run.id] != stored_values(run)]
     gone = [run for run in changed if run.state in FINISHED or run.state == WITHDRAWN]
     ended = [run for run in (*changed, *new) if run.state in FINISHED]
@@ -69,10 +81,37 @@ def write_runs(work: UnitOfWork) -> list[RunRow]:
     work.as_stored |= {run.id: stored_values(run) for run in still_open}
     work.runs |= {run.id: run for run in new if run.job and run.state not in FINISHED}
     work.as_stored |= {run.id: stored_values(run) for run in new if run.id in work.runs}
-    work.events += [PendingEvent(f"run.{run.state}", run.job, run, run.reason or "") for run in ended]
+    work.events += [
+        PendingEvent(f"run.{run.state}", run.job, run, run.reason or "")
+        for run in ended
+        if run.id not in work.announced
+    ]
     if any(run.state in RELEASED for run in (*changed, *new)) or any(run.bucket is not None for run in changed):
         work.topics.add("work")
     return ended
+
+
+def _release_runs_of_removed_jobs(work: UnitOfWork) -> None:
+    """`retry` can bring these back. No review will release them, so this does, one at a time (G4)."""
+    for name in sorted(work.missing_jobs - work.jobs.keys()):
+        if any(run.job == name for run in work.runs.values()) or queue.ids_of_jobs(work.db, [name]):
+            lock = f"removed:{digest(name)}"
+            named_locks.lock(work.db, lock)
+            work.track(queue.lock_of_jobs(work.db, [name]))
+            runs = [run for run in work.runs.values() if run.job == name]
+            blocked = sorted((run for run in runs if run.state == BLOCKED), key=lambda run: run.scheduled_for)
+            if blocked and not any(run.state in RELEASED or run.state == RUNNING for run in runs):
+                first = blocked.pop(0)
+                first.wait_until(first.queue_at, work.now)
+            named_locks.remove(work.db, lock)
+
+
+def _release_followers(work: UnitOfWork, ended: list[RunRow]) -> None:
+    """A debounced run takes over the key of the run that it followed, however that ended."""
+    work.track(queue.lock(work.db, {run.follower for run in ended if run.follower}))
+    for run in ended:
+        if (follower := work.runs.get(run.follower or 0)) and follower.state == FOLLOWING:
+            follower.dedupe_key, follower.state = run.dedupe_key, READY if follower.due_at <= work.now else TIMED
 
 
 def _close(work: UnitOfWork, run: RunRow) -> None:

@@ -6,8 +6,10 @@ from tocsin.model.definitions import Definition, Manifest
 from tocsin.model.policy import load_policy
 from tocsin.model.rows import InstanceRow, TaskRow
 from tocsin.ops import jobs as job_ops
+from tocsin.ops import pools
 from tocsin.ops.unit_of_work import UnitOfWork
-from tocsin.store import instances, jobs, named_locks, queue
+from tocsin.ops.upgrading import require_finished
+from tocsin.store import instances, jobs, named_locks, queue, throttling
 from tocsin.store import tasks as task_store
 
 
@@ -25,9 +27,7 @@ def manifest_of(work: UnitOfWork, instance: InstanceRow) -> Manifest:
 def live_manifests(work: UnitOfWork) -> list[tuple[InstanceRow, Manifest]]:
     """In the order of starting."""
     if work.manifests is None:
-        live = [
-            row for row in instances.listing(work.db) if not row.lapsed and row.heartbeat_at + row.lease >= work.now
-        ]
+        live = [row for row in instances.listing(work.db) if row.is_live(work.now)]
         work.manifests = [(instance, manifest_of(work, instance)) for instance in live]
     return work.manifests
 
@@ -37,6 +37,7 @@ def publish_missing(work: UnitOfWork, program: str, manifest: Manifest) -> None:
     missing = manifest.jobs.keys() - jobs.existing(work.db, manifest.jobs.keys())
     work.load_tasks(manifest.tasks.keys())
     _publish(work, {name: task for name, task in manifest.tasks.items() if work.task(name) is None})
+    pools.publish(work, manifest.pools, replace=False)
     job_ops.lock_for(work, [manifest.jobs[name] for name in missing])
     for name in sorted(missing - work.jobs.keys()):
         job_ops.define(work, manifest.jobs[name], program)
@@ -58,6 +59,9 @@ def reconcile(
         tasks |= manifest.tasks
         winners |= {name: (definition, instance.program) for name, definition in manifest.jobs.items()}
     _publish(work, tasks)
+    pools.publish(
+        work, {n: limits for _, each in live_manifests(work) for n, limits in each.pools.items()}, replace=True
+    )
 
     stored = {job.name: job for job in jobs.declared(work.db)}
     own = fresh.jobs if fresh else {}
@@ -96,13 +100,20 @@ def _publish(work: UnitOfWork, tasks: dict[str, tuple[str, str]]) -> None:
     differ = [
         name for name, task in tasks.items() if not (row := work.task(name)) or (row.args_schema, row.policy) != task
     ]
-    was_limited = {row.name for row in task_store.lock(work.db, differ) if row.limited}
-    rows = [
-        TaskRow(name, *tasks[name], limited=int(name in was_limited or load_policy(tasks[name][1]).limited))
-        for name in sorted(differ)
-    ]
+    before = {row.name: row for row in task_store.lock(work.db, differ)}
+    old_queues = {name: work.policy(name, None).queue for name in differ}
+    rows = []
+    for name in sorted(differ):
+        policy, was_limited = load_policy(tasks[name][1]), name in before and before[name].limited
+        require_finished(work, policy.beyond_release_1_0, f"task {name!r}")
+        # Release 1.0 claims a run that has a bucket only while its task has this flag.
+        rows.append(
+            TaskRow(name, *tasks[name], int(policy.limited or (was_limited and not work.is_migration_finished)))
+        )
+        if policy.queue != old_queues[name]:
+            queue.move_planned(work.db, name, old_queues[name], policy.queue)
+        if was_limited or policy.queue != old_queues[name]:
+            throttling.unthrottle(work.db, name)  # to be tried against the new limits
+            work.topics.add("work")
     task_store.publish(work.db, rows)
     work.cache_tasks(rows)
-    for name in was_limited:
-        queue.unthrottle(work.db, name)  # to be tried against the new limits
-        work.topics.add("work")

@@ -1,19 +1,22 @@
 """Recording how attempts ended. Every write here is fenced by the claim's token (G5)."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
-from tocsin.errors import ClaimLost
+from tocsin.errors import ClaimLost, StoreError
 from tocsin.model.policy import Policy
-from tocsin.model.rows import AWAITING, SUCCEEDED, RunRow
+from tocsin.model.rows import AWAITING, CANCELLED, SUCCEEDED, RunRow
 from tocsin.ops import declarations, pipes
 from tocsin.ops import jobs as job_ops
+from tocsin.ops.queries import many_runs
 from tocsin.ops.transactions import TransactionRunner
 from tocsin.ops.unit_of_work import PendingEvent, UnitOfWork
 from tocsin.rules import jobs as job_rules
 from tocsin.rules import outcomes
-from tocsin.rules.outcomes import Outcome, digest
-from tocsin.store import queue, runs
+from tocsin.rules.crashes import digest
+from tocsin.rules.outcomes import Outcome
+from tocsin.store import named_locks, queue
 from tocsin.store.claiming.base import Success
 from tocsin.store.session import Session
 
@@ -30,15 +33,16 @@ class Completion(NamedTuple):
 
 class Recorded(NamedTuple):
     rejected: list[Completion]  # their claims were lost
-    postponed: list[Completion]  # another transaction holds their job
+    postponed: list[Completion]  # another transaction holds their run or its job
+    cancelled: Collection[int] = ()  # the ids of the runs that ended so, whatever their outcome
 
 
-def is_plain_success(completion: Completion) -> bool:
-    """Whether it is a success from which nothing else follows."""
+def is_plain_success(completion: Completion, may_defer_review: bool) -> bool:
+    """Whether it is a success from which nothing follows but, for a job's run, a review that can come later."""
     run, outcome = completion.run, completion.outcome
     return (
         outcome.kind == "succeeded"
-        and run.job is None
+        and (run.job is None or may_defer_review)
         and run.gather is None
         and run.bucket is None
         and not outcome.pipes
@@ -51,13 +55,13 @@ def is_plain_success(completion: Completion) -> bool:
 
 def record(transactions: TransactionRunner, completions: Sequence[Completion], *, announce: bool) -> Recorded:
     """With `announce`, plain successes are published too; that costs time, so it is done only for someone."""
-    plain: list[Completion] = []
-    others: list[Completion] = []
-    for completion in completions:
-        (plain if transactions.store.dialect.claiming.fast and is_plain_success(completion) else others).append(
-            completion
-        )
-    if plain:
+    may_defer_review = (
+        transactions.options.is_migration_finished
+    )  # release 1.0 would count such a success again and again
+    of_tasks, of_jobs, others = list[Completion](), list[Completion](), list[Completion]()
+    for each in completions:
+        (others if not is_plain_success(each, may_defer_review) else of_jobs if each.run.job else of_tasks).append(each)
+    for plain in filter(None, (of_tasks, of_jobs)):
         others += _record_plain_successes(transactions, plain, announce)
     return transactions.run(lambda work: _record(work, others)) if others else Recorded([], [])
 
@@ -65,16 +69,16 @@ def record(transactions: TransactionRunner, completions: Sequence[Completion], *
 def _record_plain_successes(
     transactions: TransactionRunner, completions: list[Completion], announce: bool
 ) -> list[Completion]:
-    """Returns those that the statement left out, because their claim was lost or they were cancelled."""
+    """Returns those that the statement left out, as their run is locked, cancelled, followed or no longer ours."""
 
     def write(db: Session) -> tuple[int, list[Success], int]:
         now, since = db.now(), db.clock.since
         batch = [
             Success(run.id, run.token, now - since(ended), outcome.value) for run, _, outcome, ended, _ in completions
         ]
-        return now, batch, queue.succeed_fast(db, batch)
+        return now, batch, queue.succeed(db, batch, archive=completions[0].run.job is None)
 
-    now, batch, taken = transactions.store.write(write, atomic=False)
+    now, batch, taken = transactions.store.write(write, atomic=transactions.store.dialect.claiming.needs_transaction)
     left = [] if taken == len(completions) else transactions.store.read(lambda db: _not_taken(db, completions))
     if announce:
         news, refused = [], {completion.run.id for completion in left}
@@ -82,30 +86,35 @@ def _record_plain_successes(
             if run.id not in refused:
                 run.result = success.result
                 run.end(SUCCEEDED, None, max(success.finished_at, run.started_at or 0))
-                news.append(PendingEvent("run.succeeded", None, run))
+                news.append(PendingEvent("run.succeeded", run.job, run))
         transactions.publish(news, now)
     return left
 
 
 def _not_taken(db: Session, completions: list[Completion]) -> list[Completion]:
-    ours = {(run.id, run.state, run.attempt, run.host) for run in runs.finished(db, [r.run.id for r in completions])}
+    ours = {(run.id, run.state, run.attempt, run.host) for run in many_runs(db, [r.run.id for r in completions])}
     return [r for r in completions if (r.run.id, SUCCEEDED, r.run.attempt, r.run.host) not in ours]
 
 
 def _record(work: UnitOfWork, completions: Sequence[Completion]) -> Recorded:
-    busy = work.lock_free_jobs(completion.run for completion in completions)
-    recorded = Recorded([], [completion for completion in completions if completion.run.job in busy])
-    completions = [completion for completion in completions if completion.run.job not in busy]
-    work.track(queue.lock(work.db, {completion.run.id for completion in completions} - work.runs.keys()))
+    busy = work.lock_free_jobs(each.run.job for each in completions if each.run.job)
+    ids = {each.run.id for each in completions if each.run.job not in busy} - work.runs.keys()
+    work.track(queue.lock(work.db, ids, skip_locked=True))  # a caller's transaction may hold a run for long too
+    held, cancelled = queue.claims(work.db, [*ids - work.runs.keys()]), set[int]()
+    recorded = Recorded([], [], cancelled)
     for completion in completions:
         run = work.runs.get(completion.run.id)
-        if run is None or run.token != completion.run.token:
+        if completion.run.job in busy or completion.run.id in held:
+            recorded.postponed.append(completion)
+        elif run is None or run.token != completion.run.token:
             recorded.rejected.append(completion)
         else:
             if completion.output is not None:
                 run.note(output=completion.output[0], exit_code=completion.output[1])
             ended = max(work.now - work.db.clock.since(completion.ended), run.started_at or 0)
             conclude(work, run, completion.outcome, completion.policy, min(ended, work.now))
+            if run.state == CANCELLED:
+                cancelled.add(run.id)
     return recorded
 
 
@@ -150,3 +159,10 @@ def save(db: Session, run: RunRow, checkpoint: str | None) -> None:
 def current_claims(transactions: TransactionRunner, ids: Sequence[int]) -> dict[int, tuple[int | None, int]]:
     """For runs that are going: each one's token, and whether someone asked to cancel it."""
     return transactions.store.read(lambda db: queue.claims(db, ids))
+
+
+def takes_writes(transactions: TransactionRunner) -> bool:
+    with suppress(StoreError):
+        transactions.store.write(lambda db: named_locks.put(db, "probe", str(db.now())))
+        return True
+    return False

@@ -9,7 +9,7 @@ from tocsin.ops import jobs as job_ops
 from tocsin.ops.declarations import manifest_key, manifest_of, reconcile
 from tocsin.ops.transactions import TransactionRunner
 from tocsin.ops.unit_of_work import UnitOfWork
-from tocsin.store import instances, named_locks
+from tocsin.store import instances, migrate, named_locks
 
 # The named lock under which instances join, leave and are declared dead.
 MEMBERSHIP = "roster"
@@ -22,7 +22,7 @@ def join(work: UnitOfWork, instance: InstanceRow, manifest: Manifest, *, startin
     if not instance.seq:
         seq = 1 + max((row.seq for row in instances.listing(work.db)), default=0)
         instance = replace(instance, seq=seq, started_at=work.now)
-    instance = replace(instance, heartbeat_at=work.now, lapsed=0)
+    instance = replace(instance, heartbeat_at=work.now, lapsed=0, format=migrate.LATEST)
     instances.put(work.db, instance)
     earlier = manifest_of(work, instance).jobs
     named_locks.put(work.db, manifest_key(instance.id), dumps(manifest))

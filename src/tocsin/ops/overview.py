@@ -23,6 +23,7 @@ from tocsin.model.records import (
 )
 from tocsin.model.rows import DAWN, FAILED, PENDING, SKIPPED, JobRow, loads
 from tocsin.ops import approval, queries
+from tocsin.ops.health import health
 from tocsin.rules.jobs import ENDED
 from tocsin.rules.review import OVERDUE_AFTER
 from tocsin.rules.timeline import Timeline, job_schedule
@@ -127,7 +128,7 @@ def figures(db: Session) -> Figures:
     backlog, backlog_since = overview.backlog(db, at)
     return Figures(
         now=at,
-        health=queries.health(db),
+        health=health(db),
         jobs=overview.jobs_by_state(db),
         **count_troubles(db),
         running=overview.count_running(db),
@@ -165,7 +166,7 @@ def task_totals(db: Session, since: int) -> tuple[list[str], list[TaskTotals]]:
 
 
 def job_view(db: Session, name: str) -> JobView:
-    return JobView(queries.job(db, name))
+    return JobView(queries.current_job(db, name))
 
 
 def job_views(db: Session, **filters: Any) -> list[JobView]:

@@ -78,7 +78,8 @@ def _misfit(source: RunRow, pipe: Pipe, elements: object) -> str | None:
 
 
 def _successor(work: UnitOfWork, source: RunRow, task: str, args: str | None) -> RunRow:
-    run = new_run(task, "piped", args, work.policy(task, None).priority, work.now, work.now)
+    policy = work.policy(task, None)
+    run = new_run(task, "piped", args, policy.priority, policy.queue, work.now, work.now)
     run.scheduled_for, run.parent = source.scheduled_for, source.id
     inherited = {key: value for key, value in source.notes.items() if key in _INHERITED}
     run.notes_json = dumps(inherited) if inherited else None

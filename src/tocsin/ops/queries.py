@@ -4,16 +4,12 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from tocsin._util.sizes import is_name
-from tocsin._util.times import from_micros
 from tocsin.errors import NotFound, short_repr
-from tocsin.model.records import Health, instance_record
-from tocsin.model.rows import FAILED, SECOND, JobRow, RunRow, TaskRow, loads
-from tocsin.ops.alerts import UNDELIVERED
+from tocsin.model.rows import JobRow, RunRow, TaskRow
+from tocsin.ops.reviews import up_to_date
 from tocsin.rules.review import OVERDUE_AFTER
-from tocsin.store import audit, buckets, instances, jobs, named_locks, queue, runs, tasks
+from tocsin.store import audit, buckets, jobs, queue, runs, tasks
 from tocsin.store.session import Session
-
-LISTED_PROBLEMS = 100
 
 
 def job(db: Session, name: str) -> JobRow:
@@ -21,6 +17,11 @@ def job(db: Session, name: str) -> JobRow:
     if found is None:
         raise NotFound(f"there is no job named {short_repr(name)}")
     return found
+
+
+def current_job(db: Session, name: str) -> JobRow:
+    """For showing: with the successes that it has yet to count."""
+    return up_to_date(db, lambda: [job(db, name)], name if is_name(name) else "")[0]
 
 
 def run(db: Session, run_id: int) -> RunRow:
@@ -31,7 +32,7 @@ def run(db: Session, run_id: int) -> RunRow:
 
 
 def job_with_last_run(db: Session, name: str) -> tuple[JobRow, RunRow | None]:
-    found = job(db, name)
+    found = current_job(db, name)
     return found, None if found.last_run is None else runs.get(db, found.last_run)
 
 
@@ -52,6 +53,10 @@ def published_tasks(db: Session) -> list[TaskRow]:
 
 def job_listing(db: Session, state: str | None = None, **filters: Any) -> list[JobRow]:
     """`state` may also be one of `JOB_TROUBLES`."""
+    return up_to_date(db, lambda: _stored_jobs(db, state, filters))
+
+
+def _stored_jobs(db: Session, state: str | None, filters: dict[str, Any]) -> list[JobRow]:
     if state == "overdue":
         return jobs.listing(db, overdue_since=db.now() - OVERDUE_AFTER, **filters)
     return jobs.listing(db, failing=True, **filters) if state == "failing" else jobs.listing(db, state=state, **filters)
@@ -59,11 +64,6 @@ def job_listing(db: Session, state: str | None = None, **filters: Any) -> list[J
 
 job_names = jobs.names
 audit_trail = audit.listing
-
-
-def next_review(db: Session, local: Collection[str]) -> tuple[int | None, int]:
-    """When a job next needs a review, and the time."""
-    return jobs.next_review(db, local), db.now()
 
 
 def next_due(db: Session, local: Collection[str]) -> int | None:
@@ -77,23 +77,3 @@ def many_runs(db: Session, ids: Sequence[int]) -> list[RunRow]:
     """In the order given, without those that are gone."""
     found = {run.id: run for run in (*queue.get(db, ids), *runs.finished(db, ids))}
     return [found[run_id] for run_id in ids if run_id in found]
-
-
-def health(db: Session) -> Health:
-    now = db.now()
-    records = [instance_record(row, now) for row in instances.listing(db)]
-    overdue = jobs.overdue(db, now - OVERDUE_AFTER, LISTED_PROBLEMS)
-    problems = [] if any(instance.live for instance in records) else ["no instance is live"]
-    problems += [f"job {name!r} is overdue" for name in overdue]
-    for row in jobs.troubled(db, now + 5 * SECOND, LISTED_PROBLEMS):
-        if row.state == "disabled":
-            problems.append(f"job {row.name!r} is parked, {row.reason}")
-        else:
-            problems.append(
-                f"job {row.name!r} has already run its occurrence of {from_micros(row.floor):%Y-%m-%d %H:%M:%S} UTC, "
-                "which is ahead of the store's clock: the clock was set back, and nothing is due until it catches up"
-            )
-    for run_id, text in map(loads, named_locks.values(db, UNDELIVERED)):
-        if (failed := runs.get(db, run_id)) and failed.state == FAILED:  # pruning it ends the complaint
-            problems.append(text)
-    return Health(not problems, problems, records, overdue)

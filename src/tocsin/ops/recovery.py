@@ -1,5 +1,6 @@
 """What becomes of an instance's runs and declarations when it leaves or dies (G3)."""
 
+from collections import Counter
 from typing import NamedTuple
 
 from tocsin._util.times import micros
@@ -11,6 +12,7 @@ from tocsin.ops import declarations
 from tocsin.ops.finish import conclude
 from tocsin.ops.instances import MEMBERSHIP, forget
 from tocsin.ops.unit_of_work import UnitOfWork
+from tocsin.rules.crashes import Company, is_suspect
 from tocsin.rules.outcomes import Outcome
 from tocsin.store import instances, migrate, named_locks, queue
 from tocsin.store.session import Session
@@ -21,16 +23,17 @@ BATCH = 1000
 class Survey(NamedTuple):
     now: int
     instances: list[InstanceRow]
-    next_timeout: int | None  # of a wait for input
+    next_timeout: int | None  # of a wait for input, or a run's `expires`
     orphan_owners: set[int]  # owners of runs that are not registered instances
+    is_migration_finished: bool
 
 
 def survey(db: Session) -> Survey:
-    migrate.check_format(db.conn)
+    is_finished = migrate.is_finished(db.conn)  # raises if a newer release has shut this one out
     owners, next_timeout = queue.owners(db), queue.next_timeout(db)
     # The time before the heartbeats, so that a slow reply makes nobody look dead.
     now, registered = db.now(), instances.listing(db)
-    return Survey(now, registered, next_timeout, owners.difference(row.id for row in registered))
+    return Survey(now, registered, next_timeout, owners.difference(row.id for row in registered), is_finished)
 
 
 def register_orphan_owner(work: UnitOfWork, instance_id: int, lease: int) -> None:
@@ -39,7 +42,10 @@ def register_orphan_owner(work: UnitOfWork, instance_id: int, lease: int) -> Non
         return
     if instances.lock(work.db, instance_id) is None and queue.owned_by(work.db, instance_id):
         now = work.db.now()
-        instances.put(work.db, InstanceRow(instance_id, 0, "unknown", "unknown", 0, 0, 0, now, now, lease, lease, 1))
+        instances.put(
+            work.db,
+            InstanceRow(instance_id, 0, "unknown", "unknown", 0, 0, 0, now, now, lease, lease, 1, migrate.LATEST),
+        )
 
 
 def recover(work: UnitOfWork, instance_id: int, watched_for: int, after: int = 0) -> int | None:
@@ -67,7 +73,8 @@ def recover(work: UnitOfWork, instance_id: int, watched_for: int, after: int = 0
         declarations.reconcile(work)
     ids = queue.ids_owned_after(work.db, instance.id, after, BATCH)
     owned = queue.get(work.db, ids)
-    busy = work.lock_free_jobs(owned)  # the next look comes back for these
+    busy = work.lock_free_jobs(run.job for run in owned if run.job)  # the next look comes back for these
+    running = Counter(is_suspect(run) for run in owned if run.state == RUNNING)
     manifest, keeps_some = declarations.manifest_of(work, instance), bool(busy)
     for run in _lock_owned(work, instance, [run for run in owned if run.job not in busy]):
         policy = _policy(work, manifest, run)
@@ -75,7 +82,7 @@ def recover(work: UnitOfWork, instance_id: int, watched_for: int, after: int = 0
             if instance.lapsed:
                 _release(work, run)
         elif silence > (micros(policy.lease) if policy.lease else instance.lease):
-            conclude(work, run, Outcome("died"), policy, work.now)
+            _resume(work, run, policy, running)
         else:
             keeps_some = True
     if len(ids) == BATCH:
@@ -83,6 +90,16 @@ def recover(work: UnitOfWork, instance_id: int, watched_for: int, after: int = 0
     if has_membership and instance.lapsed and not keeps_some and not after:
         forget(work, instance)
     return None
+
+
+def _resume(work: UnitOfWork, run: RunRow, policy: Policy, running: Counter[bool]) -> None:
+    """`running` counts what its instance was running, by whether each was a suspect."""
+    company: Company = "suspects" if running[True] > 1 else "bystanders" if running[False] else "none"
+    if not work.is_migration_finished:  # release 1.0 would never claim a run that is marked as a suspect
+        company = "none"
+    conclude(work, run, Outcome("died", company=company), policy, work.now)
+    if run.bucket is None and is_suspect(run) and work.is_migration_finished:
+        run.bucket = ""  # so that it goes to the claim that counts limits
 
 
 def leave(work: UnitOfWork, instance: InstanceRow) -> None:

@@ -7,6 +7,7 @@ from tocsin.model.rows import FAILED, FINISHED, GATHERING, SUCCEEDED, RunRow
 from tocsin.ops import pipes, queries
 from tocsin.ops.commit import write_runs
 from tocsin.ops.unit_of_work import UnitOfWork
+from tocsin.ops.upgrading import require_finished
 from tocsin.rules.outcomes import revive
 from tocsin.rules.overlap import block_until_review
 from tocsin.store import groups, queue, runs
@@ -21,6 +22,8 @@ def retry(work: UnitOfWork, run_id: int, actor: str | None) -> RunRow:
     locked = {run.id: run for run in runs.finished(work.db, [run_id, *(run.id for run in skips)], lock=True)}
     run = locked.pop(run_id, None) or queries.run(work.db, run_id)
     _check(work, run)
+    if run.job in work.missing_jobs and queue.ids_of_jobs(work.db, [run.job]):  # release 1.0 would never release it
+        require_finished(work, "retrying several runs of a removed job at once")
     _revive(work, run, actor)
     for skip in _still_owed(work, locked.values()):
         skip.parent = None

@@ -1,48 +1,16 @@
-"""What callers do with runs: enqueue, run now, cancel and provide."""
+"""What callers do with single runs: run now, cancel and provide; and what ends a wait that is too long."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from tocsin._util.schemas import mismatch
-from tocsin.errors import BadArguments, BadInput, Conflict
-from tocsin.model.rows import AWAITING, CANCELLED, FAILED, RUNNING, RunRow, loads, new_run
+from tocsin.errors import BadInput, Conflict
+from tocsin.model.rows import AWAITING, CANCELLED, FAILED, RUNNING, SKIPPED, SUCCEEDED, RunRow
 from tocsin.ops import queries
 from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.rules.jobs import check_can_run, run_of
 from tocsin.rules.overlap import block_until_review
 from tocsin.store import queue
-
-
-def check_published(work: UnitOfWork, task: str, args: Sequence[str]) -> None:
-    """Hold arguments against the schema that another program published for its task, if one has."""
-    if published := work.task(task):
-        schema, secret = loads(published.args_schema, {}), work.policy(task, None).keep_args == "never"
-        for text in args:
-            if problem := mismatch(loads(text), schema, hide_values=secret):
-                raise BadArguments(f"bad arguments for {task!r}: {problem}")
-
-
-def enqueue(
-    work: UnitOfWork,
-    task: str,
-    args: Sequence[str],
-    *,
-    at: int | None,
-    delay: int,
-    priority: int | None,
-    key: str | None,
-    notes: str | None,
-) -> list[RunRow]:
-    if key is not None and (holder := queue.with_key(work.db, key)):
-        return [holder]
-    priority = work.policy(task, None).priority if priority is None else priority
-    due = work.now + delay if at is None else at
-    added = [new_run(task, "enqueued", text, priority, due, work.now) for text in args]
-    for run in added:
-        run.dedupe_key, run.notes_json = key, notes
-    queue.add(work.db, added)
-    work.topics.add("work")
-    return added
 
 
 def run_now(work: UnitOfWork, name: str, actor: str | None) -> RunRow:
@@ -56,8 +24,8 @@ def cancel(work: UnitOfWork, run_id: int, actor: str | None) -> RunRow:
     """A running run is asked to stop, and keeps its claim until it has."""
     work.lock_runs([queries.run(work.db, run_id)])
     run = work.runs.get(run_id)
-    if run is None:
-        ended = queries.run(work.db, run_id)
+    if run is None or run.state == SUCCEEDED:
+        ended = run or queries.run(work.db, run_id)
         if ended.state == CANCELLED:
             return ended
         raise Conflict(f"run {run_id} has already finished ({ended.state}), so it cannot be cancelled")
@@ -88,9 +56,16 @@ def provide(work: UnitOfWork, run_id: int, values: Mapping[str, Any], actor: str
 
 def time_out_waits(work: UnitOfWork, limit: int) -> int:
     late = queue.timed_out(work.db, work.due_by, limit)
-    busy = work.lock_free_jobs(late)
-    work.lock_runs(late := [run for run in late if run.job not in busy])
-    for run in [work.runs[run.id] for run in late if run.id in work.runs]:
-        if run.state == AWAITING and run.expires_at is not None and run.expires_at <= work.due_by:
-            run.end(FAILED, "input_timeout", work.now)
-    return len(late)
+    busy = work.lock_free_jobs(run.job for run in late if run.job)
+    ids = {run.id for run in late if run.job not in busy}
+    work.track(queue.lock(work.db, ids - work.runs.keys(), skip_locked=True))
+    ended = 0
+    for run in [work.runs[id] for id in ids if id in work.runs]:
+        if (
+            run.expires_at is not None
+            and run.expires_at <= work.due_by
+            and (run.state == AWAITING or run.started_at is None)
+        ):
+            run.end(*((FAILED, "input_timeout") if run.state == AWAITING else (SKIPPED, "expired")), work.now)
+            ended += 1
+    return ended

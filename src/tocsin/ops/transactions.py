@@ -34,17 +34,17 @@ class TransactionRunner:
         options = self.options
         host = self.store.host_transaction(connection) if connection else None
 
-        def attempt(db: Session) -> tuple[UnitOfWork, T]:
+        def run_once(db: Session) -> tuple[UnitOfWork, T]:
             work = UnitOfWork(db, options)
             result = use_case(work)
             commit(work)
-            if self.bus is None and (topics := work.topics if host else self._undebounced(work.topics)):
+            if self.bus is None and (topics := work.topics if host else self._not_just_announced(work.topics)):
                 db.dialect.announce(db.conn, db.namespace, " ".join(topics))
             return work, result
 
         while True:
             try:
-                work, result = self.store.join(host, attempt) if host else self.store.write(attempt, atomic=atomic)
+                work, result = self.store.join(host, run_once) if host else self.store.write(run_once, atomic=atomic)
                 break
             except Unreadable as parked:
                 name, why = parked.args
@@ -60,13 +60,13 @@ class TransactionRunner:
         if work.topics:
             for wake in self.wake_callbacks:
                 wake(" ".join(work.topics))
-            if self.bus is not None and (topics := self._undebounced(work.topics)):
+            if self.bus is not None and (topics := self._not_just_announced(work.topics)):
                 self.bus.announce(" ".join(topics))
         if work.events:
             self.publish(work.events, work.now)
 
-    def _undebounced(self, topics: Iterable[str]) -> list[str]:
-        """The topics not announced just now. A listener polls again after the debounce, so it misses nothing."""
+    def _not_just_announced(self, topics: Iterable[str]) -> list[str]:
+        """A listener polls again after the debounce, so it misses nothing."""
         now = time.monotonic()
         due = [topic for topic in topics if now - self.announced_at.get(topic, -1) >= DEBOUNCE_SECONDS]
         self.announced_at |= dict.fromkeys(due, now)

@@ -11,7 +11,7 @@ from tocsin.errors import NotFound, TocsinError, short_repr, summary
 from tocsin.model.definitions import Manifest
 from tocsin.model.policy import Policy, load_policy
 from tocsin.model.records import stored_schedule
-from tocsin.model.rows import AuditRow, InstanceRow, JobRow, RunRow, TaskRow
+from tocsin.model.rows import SUCCEEDED, AuditRow, InstanceRow, JobRow, RunRow, TaskRow
 from tocsin.ops.needs import need_of
 from tocsin.rules import dependencies, review
 from tocsin.rules.jobs import UNREADABLE, hold, settle_state
@@ -19,7 +19,7 @@ from tocsin.rules.overlap import PARALLEL_BACKFILLS
 from tocsin.rules.snapshot import JobSnapshot
 from tocsin.rules.timeline import Timeline
 from tocsin.schedules import Schedule
-from tocsin.store import jobs, queue, tables
+from tocsin.store import jobs, migrate, queue, tables
 from tocsin.store import tasks as task_store
 from tocsin.store.session import Session
 
@@ -50,6 +50,10 @@ class TransactionOptions:
     horizon: int | None = None  # during `tick`, nothing later than this counts as due
     parked: dict[str, str] = field(default_factory=dict)
     notify: Sequence[str] = ()  # hears of jobs whose task no program has published
+    is_migration_finished: bool = False  # as far as is known; once true it stays so
+
+    def due_by(self, now: int) -> int:
+        return now if self.horizon is None else self.horizon
 
 
 class UnitOfWork:
@@ -68,6 +72,8 @@ class UnitOfWork:
         self.as_stored: dict[int, tuple[object, ...] | None] = {}  # none for a run taken back from the history
         self.new_jobs: set[str] = set()
         self.removed_jobs: set[str] = set()
+        self.missing_jobs: set[str] = set()  # were looked for, and had been removed earlier
+        self.announced: set[int] = set()  # runs whose success was stored, and published, before this transaction
         self.up_to_date: set[str] = set()  # the jobs that the commit need not review
         self.all_paused: str | None = None
         self.manifests: list[tuple[InstanceRow, Manifest]] | None = None  # of the live instances, once read
@@ -76,11 +82,20 @@ class UnitOfWork:
 
     @property
     def due_by(self) -> int:
-        return self.now if self.options.horizon is None else self.options.horizon
+        return self.options.due_by(self.now)
+
+    @property
+    def is_migration_finished(self) -> bool:
+        """Whether release 1.0 is shut out, so that the store may hold what it does not know."""
+        self.options.is_migration_finished = self.options.is_migration_finished or migrate.is_finished(self.db.conn)
+        return self.options.is_migration_finished
 
     def lock_jobs(self, names: Iterable[str], *, skip_locked: bool = False) -> None:
         """Lock jobs with their unfinished runs. Each is reviewed before the commit."""
-        found = jobs.lock(self.db, set(names) - self.jobs.keys(), skip_locked=skip_locked)
+        wanted = set(names) - self.jobs.keys()
+        found = jobs.lock(self.db, wanted, skip_locked=skip_locked)
+        if not skip_locked:
+            self.missing_jobs |= wanted.difference(job.name for job in found)
         if not found:
             return
         self.jobs |= {job.name: job for job in found}
@@ -92,14 +107,15 @@ class UnitOfWork:
         self.load_tasks({job.task for job in found})
         self.now = max(self.now, self.db.now())  # the locks may have been a long time coming
 
-    def lock_free_jobs(self, runs: Iterable[RunRow]) -> set[str]:
-        """Lock the jobs of these runs, and return the names of those that another transaction holds.
+    def lock_free_jobs(self, names: Iterable[str]) -> set[str]:
+        """Lock these jobs, and return the names of those that another transaction holds.
 
         That may be a caller's, which can stay open for long and must not hold up the other runs.
         """
-        names = {run.job for run in runs if run.job}
-        self.lock_jobs(names, skip_locked=True)
-        return jobs.existing(self.db, names - self.jobs.keys())
+        self.lock_jobs(wanted := set(names), skip_locked=True)
+        busy = jobs.existing(self.db, wanted - self.jobs.keys())
+        self.missing_jobs |= wanted - self.jobs.keys() - busy
+        return busy
 
     def job(self, name: str) -> JobRow:
         self.lock_jobs([name] if is_name(name) else [])
@@ -127,6 +143,9 @@ class UnitOfWork:
         for run in fresh:
             self.runs[run.id] = run
             self.as_stored[run.id] = None if finished else stored_values(run)
+            if run.state == SUCCEEDED and not finished:
+                self.as_stored[run.id] = ()  # so that the commit moves it to the history
+                self.announced.add(run.id)
             if run.job in self._runs_of:
                 self._runs_of[run.job].append(run)
         return fresh
@@ -212,8 +231,9 @@ class UnitOfWork:
         self.new_runs += [run for run in (*snapshot.counted, *snapshot.runs) if id(run) not in known]
         self.events += [PendingEvent(name, job.name, text=text) for name, text in snapshot.events]
 
-    def add_audit(self, actor: str | None, action: str, subject: JobRow | RunRow, detail: object = None) -> None:
-        job, run_id = (subject.name, None) if isinstance(subject, JobRow) else (subject.job, subject.id or None)
+    def add_audit(self, actor: str | None, action: str, subject: JobRow | RunRow | None, detail: object = None) -> None:
+        job = subject.name if isinstance(subject, JobRow) else subject.job if subject else None
+        run_id = (subject.id or None) if isinstance(subject, RunRow) else None
         if actor is not None:
             self.options.sizes.name(actor, "actor")
         self.audit.append(AuditRow(self.now, actor, action, job, run_id, None if detail is None else one_line(detail)))

@@ -2,17 +2,20 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
-from hashlib import blake2b
+from random import Random
 from typing import Any, Literal
 
 from tocsin._util.sizes import one_line
 from tocsin._util.times import micros
 from tocsin.model.definitions import Pipe
-from tocsin.model.policy import Policy, Retry
-from tocsin.model.rows import AWAITING, CANCELLED, FAILED, READY, SKIPPED, SUCCEEDED, RunRow
+from tocsin.model.policy import Policy
+from tocsin.model.retry import Retry
+from tocsin.model.rows import AWAITING, CANCELLED, FAILED, READY, SKIPPED, SUCCEEDED, TIMED, RunRow
+from tocsin.rules.crashes import Company, count_death
 
-MAX_DEATHS = 3
 MAX_KEPT_ERRORS = 100
+# In characters. Together they keep a run's row within what every database takes in one statement.
+MAX_ERROR, MAX_ERRORS = 16_000, 400_000
 
 Kind = Literal[
     "succeeded",
@@ -32,19 +35,24 @@ Kind = Literal[
 @dataclass(slots=True)
 class Outcome:
     kind: Kind
-    value: str | None = None  # JSON: the result, or the checkpoint to go on from
+    value: str | None = None  # JSON: the result, the checkpoint to go on from, or if unfit the arguments' schema
     reason: str | None = None
     error: str | None = None  # a traceback
     delay: timedelta | None = None  # before the next attempt, or until a wait for input times out
     fields: dict[str, Any] | None = None
     pipes: tuple[Pipe, ...] = ()
     verdict: Literal["skip", "pause", "cancel"] | None = None
+    company: Company = "none"  # of a run that died
+    error_types: frozenset[str] = frozenset()  # the names of the exception's classes, for `Retry(on=)`
 
 
 def apply(run: RunRow, outcome: Outcome, policy: Policy, now: int) -> str | None:
     """Move a running run on. Returns the name of an event that its new state does not imply."""
     if outcome.error is not None:
-        run.note(errors=[*(run.notes.get("errors") or ()), outcome.error][-MAX_KEPT_ERRORS:])
+        errors = [*(run.notes.get("errors") or ()), shortened(outcome.error)][-MAX_KEPT_ERRORS:]
+        while sum(map(len, errors)) > MAX_ERRORS:
+            del errors[0]
+        run.note(errors=errors)
     if outcome.kind in ("unstarted", "refused"):
         _refund(run)
     elif run.notes.get("retrying"):
@@ -68,7 +76,11 @@ def apply(run: RunRow, outcome: Outcome, policy: Policy, now: int) -> str | None
         case "interrupted" | "died" if not policy.recover:
             run.end(FAILED, "interrupted", now)
         case "died":
-            return _recover(run, now)
+            if count_death(run, outcome.company):
+                run.end(FAILED, "crashed", now)
+                return None
+            requeue(run)
+            return "run.recovered"
         case "interrupted":
             run.attempt -= 1
             run.note(interrupted=True)
@@ -77,13 +89,17 @@ def apply(run: RunRow, outcome: Outcome, policy: Policy, now: int) -> str | None
                 run.wait_until(now + micros(outcome.delay), now)
         case "unstarted":
             requeue(run)
+            if outcome.delay:
+                run.state, run.queue_at = TIMED, now + micros(outcome.delay)
     return None
 
 
 def requeue(run: RunRow) -> None:
     """Back into the queue at its old place."""
     run.state, run.reason = READY, run.reason if run.notes.get("retrying") else None
-    run.owner = run.token = run.expires_at = None
+    run.owner = run.token = None
+    if run.job is not None or run.started_at is not None:  # only a run that never started can still expire
+        run.expires_at = None
 
 
 def hand_over(run: RunRow, instance: int) -> None:
@@ -102,14 +118,15 @@ def revive(run: RunRow, now: int) -> None:
     run.note(calls=None, unfit=None, fields=None, pinned=None)
 
 
-def backoff(retry: Retry, failures: int) -> timedelta:
+def shortened(error: str) -> str:
+    text, half = error.encode(errors="backslashreplace").decode(), MAX_ERROR // 2
+    return text if len(text) <= MAX_ERROR + 10 else f"{text[:half]}\n[…]\n{text[-half:]}"
+
+
+def backoff(retry: Retry, failures: int, run_id: int) -> timedelta:
     seconds = retry.delay.total_seconds() * float(retry.factor) ** min(failures - 1, 90)
-    return timedelta(seconds=min(seconds, retry.max_delay.total_seconds()))
-
-
-def digest(text: str | None) -> str:
-    """Stands in a run's notes for a text that only needs to be recognised."""
-    return blake2b((text or "").encode(), digest_size=8).hexdigest()
+    spread = Random(f"{run_id} {failures}").uniform(-retry.jitter, retry.jitter) if retry.jitter else 0
+    return timedelta(seconds=min(seconds, retry.max_delay.total_seconds()) * (1 + spread))
 
 
 def _refund(run: RunRow) -> None:
@@ -124,7 +141,7 @@ def _retry(run: RunRow, outcome: Outcome, retry: Retry, now: int) -> str | None:
     if failures >= retry.attempts:
         run.end(FAILED, outcome.reason, now)
         return None
-    delay = backoff(retry, failures) if outcome.delay is None else min(outcome.delay, retry.max_delay)
+    delay = backoff(retry, failures, run.id) if outcome.delay is None else min(outcome.delay, retry.max_delay)
     run.note(failures=failures, retrying=True, deaths=None)
     run.wait_until(now + micros(delay), now)
     run.reason = one_line(outcome.reason)
@@ -144,15 +161,3 @@ def _go_on(run: RunRow, outcome: Outcome, policy: Policy, now: int) -> None:
         run.wait_until(later or now, now)
     else:
         run.state, run.expires_at, run.owner, run.token = AWAITING, later, None, None
-
-
-def _recover(run: RunRow, now: int) -> str | None:
-    progress = digest(run.checkpoint)
-    notes = run.notes
-    deaths = 1 + ((notes.get("deaths") or 0) if notes.get("died_at") == progress else 0)
-    if deaths >= MAX_DEATHS:
-        run.end(FAILED, "crashed", now)
-        return None
-    run.note(deaths=deaths, died_at=progress)
-    requeue(run)
-    return "run.recovered"

@@ -107,14 +107,14 @@ def plan_ahead(snapshot: JobSnapshot, timeline: Timeline) -> None:
     floor, taken = job.floor, set(job.notes.get("taken") or ())
     if taken:
         job.note(taken=sorted(at for at in taken if at > floor) or None)
-    horizon = snapshot.now + micros(lookahead) if lookahead else None
+    ahead_to = snapshot.now + micros(lookahead) if lookahead else None
     wanted: list[int] = []
     for occurrence in timeline.following(floor):
-        if wanted and (horizon is None or occurrence > horizon or len(wanted) == MAX_PLANNED):
+        if wanted and (ahead_to is None or occurrence > ahead_to or len(wanted) == MAX_PLANNED):
             break
         if occurrence not in taken:
             wanted.append(occurrence)
-            if horizon is None:
+            if ahead_to is None:
                 break
     withdraw(snapshot, keep=wanted)
     _store(snapshot, timeline, wanted)

@@ -1,6 +1,6 @@
 """A review brings a job and its runs up to date: `prepare`, `catch_up`, then `plan_next`.
 
-`UnitOfWork.review` calls them under the job's lock, and reads from the store in between what `needs` asks about.
+`UnitOfWork.review` calls them under the job's lock, and in between looks up the runs that the option `needs` names.
 With `closing`, the schedule is about to go: what has come due gets a run or a record, and no more is planned.
 """
 
@@ -10,7 +10,9 @@ from tocsin.model.rows import (
     AWAITING,
     BLOCKED,
     FINISHED,
+    LINED_UP,
     MINUTE,
+    NEVER,
     RELEASED,
     RUNNING,
     SECOND,
@@ -56,7 +58,7 @@ def plan_next(snapshot: JobSnapshot, needs: Sequence[tuple[RunRow, Need | None]]
     job, timeline = snapshot.job, snapshot.timeline
     unready = dependencies.apply(snapshot, needs)
     _count_ended(snapshot)
-    if closing or job.state != "active" or (timeline and timeline.delay and _others(snapshot)):
+    if closing or job.state != "active" or (timeline and timeline.delay and _runs_holding_up_delay(snapshot)):
         planning.withdraw(snapshot)
     elif timeline and snapshot.may_plan:
         _restart_delay(snapshot)
@@ -64,12 +66,13 @@ def plan_next(snapshot: JobSnapshot, needs: Sequence[tuple[RunRow, Need | None]]
     if not closing:
         _finish_if_exhausted(snapshot)
     if snapshot.policy.needs:
-        unready += [run for run in snapshot.planned() if run.id == 0]
+        unready += [run for run in snapshot.planned() if run.id == 0]  # just planned, so their needs are unchecked
     overlap.release_runs(snapshot, unready)
     _set_times(snapshot)
+    _set_review_by(snapshot)
 
 
-def _others(snapshot: JobSnapshot) -> list[RunRow]:
+def _runs_holding_up_delay(snapshot: JobSnapshot) -> list[RunRow]:
     """The runs that must end before a fixed delay starts to count: all but the next, planned one."""
     planned = set(map(id, snapshot.planned()))
     busy = (
@@ -80,7 +83,7 @@ def _others(snapshot: JobSnapshot) -> list[RunRow]:
 
 def _restart_delay(snapshot: JobSnapshot) -> None:
     if snapshot.timeline and snapshot.timeline.delay:
-        snapshot.timeline.restart(None if _others(snapshot) else snapshot.job.floor)
+        snapshot.timeline.restart(None if _runs_holding_up_delay(snapshot) else snapshot.job.floor)
 
 
 def _expire(snapshot: JobSnapshot) -> None:
@@ -153,6 +156,19 @@ def _set_times(snapshot: JobSnapshot) -> None:
         if not (timeline and snapshot.may_plan):
             times.append(now)
     job.review_at = min((time for time in times if time >= now), default=None)
+
+
+def _set_review_by(snapshot: JobSnapshot) -> None:
+    """A plain success does not wait for its job's review. This says how soon that must follow, to miss nothing."""
+    timeline = snapshot.timeline
+    runs = [run for run in snapshot.runs if run.state in UNFINISHED]
+    waiting = [run.queue_at for run in runs if run.state == BLOCKED or run.state == LINED_UP]
+    for run in runs:
+        if timeline is None or timeline.delay or snapshot.job.has_line:
+            run.review_by = None
+        elif run.state in RELEASED or run.state == RUNNING:
+            following = timeline.after(max(run.scheduled_for, snapshot.job.floor))
+            run.review_by = min([NEVER if following is None else following, *waiting])
 
 
 def _watch_occurrences(snapshot: JobSnapshot, unstarted: list[RunRow]) -> list[int]:

@@ -1,6 +1,6 @@
 """The scheduler's constructor, and the registrations that a `Tasks` group does not have."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -12,6 +12,7 @@ from tocsin.errors import BadInput, short_repr
 from tocsin.handlers.handler import Handler
 from tocsin.handlers.tasks import AnyTask
 from tocsin.handlers.wraps import as_wrap
+from tocsin.model.policy import check_pool
 from tocsin.model.records import Event
 from tocsin.model.settings import Settings
 from tocsin.scheduler.backend import Backend
@@ -53,6 +54,9 @@ class Base(Declaring):
         max_depth: int | None = None,
         max_name: int | None = None,
         max_runs: int | None = None,
+        queues: Mapping[str, int | None] | Sequence[str] | str | None = None,
+        defaults: Mapping[str, Any] | None = None,
+        host: str | None = None,
     ) -> None:
         """A setting that is left out comes from its `TOCSIN_*` variable, the config file, or the default."""
         arguments = {key: value for key, value in locals().items() if key in Settings.model_fields}
@@ -68,6 +72,10 @@ class Base(Declaring):
         if not isinstance(tasks, Tasks):
             raise BadInput(f"include takes a Tasks group, not {short_repr(tasks)}")
         self._include(tasks)
+
+    def pool(self, name: str, *, concurrency: int | None = None, rate: str | None = None) -> None:
+        """Declare one limit for every task and job whose option `pool` names it, over all instances."""
+        self._registry.add_pool(name, check_pool(name, {"concurrency": concurrency, "rate": rate}))
 
     def on(self, event: str) -> Callable[[Listener], Listener]:
         """Listen, in this process, to an event or to a pattern such as `run.*`."""

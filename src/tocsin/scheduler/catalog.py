@@ -35,8 +35,12 @@ def build_catalog(registry: Registry, settings: Settings, wraps: Sequence[Wrap])
 
     inherited = without_urls({"retention": format_duration(settings.retention), "notify": settings.notify})
     entries = {}
+    for name, job in registry.jobs.items():
+        registry.check_pool_of(f"job {name!r}", job.options)
     for name, task in registry.tasks.items():
-        options = inherited | {key: value for key, value in without_urls(task.options).items() if value is not None}
+        own = without_urls((settings.defaults or {}) | task.options)
+        registry.check_pool_of(f"task {name!r}", own)
+        options = inherited | {key: value for key, value in own.items() if value is not None}
         entries[name] = Entry(task, options_text(options), registry.pipes.get(name, ()))
     jobs = {
         name: replace(job, options=without_urls(job.options)).define(
@@ -48,10 +52,10 @@ def build_catalog(registry: Registry, settings: Settings, wraps: Sequence[Wrap])
         raise BadInput(f"bad setting tasks: {unknown('task', name, entries)}")
     takes = [*(entries if settings.tasks is None else settings.tasks), *notifiers] if settings.work else []
     entries |= {name: Entry(task, options_text(task.options)) for name, task in notifiers.items()}
-    published = {name: (entry.task.arguments.schema, entry.policy) for name, entry in entries.items()}
+    published = {name: (entry.handler.arguments.schema, entry.policy) for name, entry in entries.items()}
     return Catalog(
         entries,
-        Manifest(published, jobs, takes, [name for name, job in registry.jobs.items() if job.pinned]),
+        Manifest(published, jobs, takes, [name for name, job in registry.jobs.items() if job.pinned], registry.pools),
         {name: job.schedule for name, job in registry.jobs.items() if not traits(job.schedule).is_storable},
         (Wrap(attempt_span), *wraps) if is_traced() else tuple(wraps),
         inherited["notify"],

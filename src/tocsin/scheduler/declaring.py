@@ -11,6 +11,7 @@ from tocsin.handlers.machine import M, Machine
 from tocsin.handlers.tasks import AnyTask, Task, handler_of, task_name
 from tocsin.model.definitions import Pipe
 from tocsin.model.policy import LIMIT_OPTIONS, RUN_OPTIONS
+from tocsin.model.retry import split_on
 from tocsin.scheduler.registry import Declaration, Registry
 from tocsin.schedules import Schedule, as_schedule
 
@@ -75,7 +76,7 @@ class Declaring(ABC):
         def decorate(function: Callable[P, R]) -> Task[P, R]:
             task = self._new_task(function, name, {key: policy[key] for key in policy.keys() & RUN_OPTIONS})
             # Limits stay with the task alone, so that its scheduled and its enqueued runs count together.
-            options = {key: value for key, value in policy.items() if key not in LIMIT_OPTIONS}
+            options = {key: value for key, value in split_on(policy)[0].items() if key not in LIMIT_OPTIONS}
             self._add(handler_of(task), self._declaration(task.name, task, rule, args, options))
             return task
 

@@ -8,7 +8,7 @@ from tocsin._util.times import Duration, parse_duration, parse_zone
 from tocsin.errors import BadInput, Conflict, short_repr
 from tocsin.guard import Caller, Limits, Refused
 from tocsin.guard.limits import named_limits
-from tocsin.handlers.context import handle
+from tocsin.handlers.context import current_attempt
 from tocsin.model.records import Job, job_record
 from tocsin.model.rows import JobRow
 from tocsin.ops import approval
@@ -42,7 +42,7 @@ class GuardCalls(Base):
         return self._answer(partial(approval.reject, name=name, actor=actor))
 
     def _answer(self, use_case: Callable[[UnitOfWork], tuple[JobRow, bool]]) -> Job:
-        if (attempt := handle.get(None)) is not None and attempt.run.notes.get("principal") is not None:
+        if (attempt := current_attempt.get(None)) is not None and attempt.run.notes.get("principal") is not None:
             raise Refused("needs_approval", "a guarded job cannot answer a request for approval: a person must")
         job, answered = self._backend.transact(use_case)
         if not answered:

@@ -5,11 +5,13 @@ from functools import partial
 from typing import Any
 
 from tocsin._util.aio import awaitable
+from tocsin._util.sizes import Sizes
 from tocsin._util.times import Instant
 from tocsin.errors import BadInput, BadSchedule, NotFound, short_repr
 from tocsin.handlers.tasks import AnyTask, task_name
 from tocsin.model.definitions import Definition
 from tocsin.model.policy import read_names
+from tocsin.model.queues import check_name
 from tocsin.model.records import (
     JOB_STATES,
     JOB_TROUBLES,
@@ -23,7 +25,9 @@ from tocsin.model.records import (
     stats_record,
 )
 from tocsin.model.rows import JobRow
-from tocsin.ops import backfill, jobs, queries, runs
+from tocsin.model.settings import MAX_HOST
+from tocsin.ops import backfill, holds, jobs, queries, runs
+from tocsin.ops.enqueue import check_published
 from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.rules.jobs import EVERYTHING, HOLDERS, OPERATOR
 from tocsin.scheduler import checks
@@ -95,15 +99,39 @@ class JobCalls(Base):
         return [run_record(run) for run in self._backend.transact(use_case)]
 
     @awaitable
-    def pause(self, name: JobName | None = None, *, group: str | None = None, actor: str | None = None) -> None:
-        """Keep a job, or the jobs of a group, from starting scheduled runs."""
-        why = f"paused by {actor}" if actor else "paused"
-        self._each(self._chosen(name, group), partial(jobs.pause, holder=OPERATOR, why=why, actor=actor))
+    def pause(
+        self,
+        name: JobName | None = None,
+        *,
+        group: str | None = None,
+        actor: str | None = None,
+        queue: str | None = None,
+        task: AnyTask | str | None = None,
+        host: str | None = None,
+    ) -> None:
+        """Keep a job or a group's jobs from starting scheduled runs, or a queue, task or host from starting any run."""
+        if held := self._held(name, group, queue, task, host):
+            self._backend.transact(partial(holds.pause, kind=held[0], name=held[1], actor=actor))
+        else:
+            why = f"paused by {actor}" if actor else "paused"
+            self._each(self._chosen(name, group), partial(jobs.pause, holder=OPERATOR, why=why, actor=actor))
 
     @awaitable
-    def resume(self, name: JobName | None = None, *, group: str | None = None, actor: str | None = None) -> None:
-        """Lift every pause of a job, or of the jobs of a group. Its `misfire` says what becomes of the time between."""
-        self._each(self._chosen(name, group), partial(jobs.resume, holders=HOLDERS, actor=actor))
+    def resume(
+        self,
+        name: JobName | None = None,
+        *,
+        group: str | None = None,
+        actor: str | None = None,
+        queue: str | None = None,
+        task: AnyTask | str | None = None,
+        host: str | None = None,
+    ) -> None:
+        """Undo `pause`. For a job it lifts every pause, and its `misfire` says what becomes of the time between."""
+        if held := self._held(name, group, queue, task, host):
+            self._backend.transact(partial(holds.resume, kind=held[0], name=held[1], actor=actor))
+        else:
+            self._each(self._chosen(name, group), partial(jobs.resume, holders=HOLDERS, actor=actor))
 
     @awaitable
     def pause_all(self, *, actor: str | None = None) -> None:
@@ -145,7 +173,7 @@ class JobCalls(Base):
 
     @awaitable
     def get_job(self, name: JobName) -> Job:
-        return job_record(self._backend.read(partial(queries.job, name=job_name(name))))
+        return job_record(self._backend.read(partial(queries.current_job, name=job_name(name))))
 
     @awaitable
     def stats(self, name: JobName) -> Stats:
@@ -176,7 +204,7 @@ class JobCalls(Base):
         def add(work: UnitOfWork) -> list[JobRow]:
             for definition in definitions:
                 if definition.task not in self._registry.tasks:
-                    runs.check_published(work, definition.task, [definition.args])
+                    check_published(work, definition.task, [definition.args])
             return jobs.add(work, definitions, actor)
 
         return [job_record(row) for row in self._backend.transact(add, connection)]
@@ -186,9 +214,17 @@ class JobCalls(Base):
             self._runtime.settings.sizes.name(actor, "actor")
         self._backend.transact(partial(jobs.set_all_paused, why=why))
 
+    def _held(self, name: object, group: object, queue: object, task: object, host: object) -> tuple[str, str] | None:
+        """The kind and name of what is to be paused or resumed, unless that is jobs."""
+        if sum(value is not None for value in (name, group, queue, task, host)) != 1:
+            raise BadInput("give either a job's name or group=, or one of queue=, task= and host=")
+        if queue is not None:
+            return "queue", check_name(queue)
+        if task is not None:
+            return "task", self._runtime.settings.sizes.name(task_name(task), "task name")
+        return None if host is None else ("host", Sizes(max_name=MAX_HOST).name(host, "host"))
+
     def _chosen(self, name: JobName | None, group: str | None) -> list[str]:
-        if (name is None) == (group is None):
-            raise BadInput("give either a job's name or group=")
         if name is not None:
             return [self._backend.read(partial(queries.job, name=job_name(name))).name]
         names = self._backend.read(partial(queries.job_names, group=checks.name(group, "group")))

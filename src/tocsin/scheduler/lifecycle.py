@@ -11,16 +11,17 @@ from queue import SimpleQueue
 
 from tocsin._util.log import log
 from tocsin.engine.events import EventPublisher
-from tocsin.engine.instance import Instance, Program
+from tocsin.engine.instance import EngineInputs, Instance
+from tocsin.model.findings import Finding
 
 EXIT_ON_FAILURE = 75  # EX_TEMPFAIL
 LISTENER_SECONDS = 5  # how long stopping waits for listeners on the host's loop
 
 
 class Lifecycle:
-    def __init__(self, program: Callable[[], Program], events: EventPublisher) -> None:
+    def __init__(self, inputs: Callable[[], EngineInputs], events: EventPublisher) -> None:
         self.failed = False  # a task with `exit_on_failure` has failed
-        self._program = program
+        self._inputs = inputs
         self._events = events
         self._instance: Instance | None = None
         self._lock = threading.RLock()  # held while starting or stopping
@@ -36,15 +37,20 @@ class Lifecycle:
         with self._lock:
             if self.instance:
                 return
-            program = self._program()
-            if program.transactions.store.location.in_memory and program.transactions.store.clock.manual is None:
+            inputs = self._inputs()
+            if inputs.transactions.store.location.in_memory and inputs.transactions.store.clock.manual is None:
                 log.warning("the store is in memory: jobs and runs will be lost when this process ends")
             self._events.loop, self.failed = loop, False
-            instance = Instance(program, loop, on_failure=self._stop_after_failure)
+            instance = Instance(inputs, loop, on_failure=self._stop_after_failure)
             instance.open()
             self._instance = instance  # before any run begins, as a handler may ask whether the scheduler is started
+            try:
+                with instance.shutdown.on_error():
+                    instance.start()
+            except BaseException:
+                self._instance = None
+                raise
             atexit.register(self._stop_at_exit)
-            instance.start()
             self.republish()  # what was registered meanwhile
 
     def stop(self, only: Instance | None = None) -> None:
@@ -69,7 +75,7 @@ class Lifecycle:
         if instance := self.instance:
             instance.heartbeat.wake()
 
-    def problems(self) -> list[str]:
+    def problems(self) -> list[Finding]:
         return instance.problems() if (instance := self.instance) else []
 
     @contextmanager

@@ -8,9 +8,10 @@ from typing import Self
 
 from tocsin._util.aio import awaitable, awaiting_loop
 from tocsin.errors import TocsinError
-from tocsin.handlers.context import handle
+from tocsin.handlers.context import current_attempt
+from tocsin.model.findings import Finding
 from tocsin.model.records import Health, Run
-from tocsin.ops import queries
+from tocsin.ops.health import health as read_health
 from tocsin.scheduler.base import Base
 from tocsin.scheduler.lifecycle import EXIT_ON_FAILURE
 
@@ -20,12 +21,12 @@ class LifecycleCalls(Base):
     def start(self) -> None:
         """Start an instance in the background. With `.aio`, coroutines run on the caller's event loop."""
         if self._runtime.settings.enabled:
-            self._runtime.lifecycle.start(awaiting_loop())
+            self._runtime.lifecycle.start(awaiting_loop.get())
 
     @awaitable
     def stop(self) -> None:
         """Claim no more, wait up to `grace`, and hand back the runs that have not finished."""
-        attempt = handle.get(None)
+        attempt = current_attempt.get(None)
         if attempt is not None and attempt.app is self._runtime:  # it would wait for itself
             self._runtime.lifecycle.stop_in_background()
         else:
@@ -58,9 +59,9 @@ class LifecycleCalls(Base):
     def health(self) -> Health:
         """What is wrong with the store, the instances, the jobs or this process's own instance. It never raises."""
         try:
-            health = self._runtime.backend.store.read(queries.health)
+            health = self._runtime.backend.store.read(read_health)
         except TocsinError as error:
-            health = Health(False, [str(error)], [], [])
+            health = Health(False, [Finding(str(error), "store_unreachable")], [], [])
         problems = self._runtime.lifecycle.problems()
         return replace(health, ok=health.ok and not problems, problems=health.problems + problems)
 

@@ -36,6 +36,7 @@ class Overlay:
         self, code: Registry, documents: Sequence[Document], settings: Settings, earlier: "Overlay | None"
     ) -> None:
         self.registry = code.copy()
+        self.registry.pools |= {name: limits for document in documents for name, limits in document.pools.items()}
         self.problems = [problem for document in documents for problem in document.problems]
         self.warnings = [warning for document in documents for warning in document.warnings]
         self.settings = settings
@@ -73,7 +74,8 @@ class Overlay:
     def _still_holds(self, had: _Checked, entry: Entry) -> bool:
         """A reload checks only what may have changed. An action depends on nothing but the settings and a free name."""
         free = entry.name not in self.registry.jobs and entry.name not in self.registry.tasks
-        return free and self._same_settings and had.task is not None and had.entry.table == entry.table
+        has_pool = isinstance(entry.table, dict) and "pool" in entry.table
+        return free and not has_pool and self._same_settings and had.task is not None and had.entry.table == entry.table
 
     def _put(self, checked: _Checked) -> None:
         self.registry.put(checked.task, checked.job)
@@ -99,6 +101,7 @@ class Overlay:
             options = {key: value for key, value in table.options.items() if key not in LIMIT_OPTIONS}
             job = Declaration(name, name, table.schedule, table.args, options)
         job.define(task or self.registry.tasks.get(job.task), self.settings.tz, self.settings.sizes)
+        self.registry.check_pool_of(f"job {name!r}", table.options)
         for target in read_names(table.options.get("notify", ())):
             if "://" in target:
                 notifier(target)

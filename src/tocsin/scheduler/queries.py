@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from tocsin.model import records
+from tocsin.model.findings import Finding
 from tocsin.model.rows import DAWN
 from tocsin.ops import overview
 from tocsin.scheduler.base import Base, runtime_of
@@ -26,7 +27,7 @@ class Queries:
         """Raises if it is missing or cannot be reached."""
         self._runtime.backend.store.open()
 
-    def local_problems(self) -> list[str]:
+    def local_problems(self) -> list[Finding]:
         """Those of this process's own instance."""
         return self._runtime.lifecycle.problems()
 

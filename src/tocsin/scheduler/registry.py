@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tocsin._util.sizes import Sizes
-from tocsin.errors import BadInput, short_repr
+from tocsin.errors import BadInput, short_repr, unknown
 from tocsin.handlers.arguments import args_text
 from tocsin.handlers.handler import Handler, importable
 from tocsin.model.definitions import Definition, Pipe, define_job, refuse_cycles
@@ -59,6 +59,7 @@ class Registry:
     tasks: dict[str, Handler] = field(default_factory=dict)
     jobs: dict[str, Declaration] = field(default_factory=dict)
     pipes: dict[str, tuple[Pipe, ...]] = field(default_factory=dict)
+    pools: dict[str, str] = field(default_factory=dict)  # by name: the stored options
     lock: threading.RLock = field(default_factory=threading.RLock)
     on_change: Callable[[], None] | None = None
     _needed: set[str] = field(default_factory=set)  # only these jobs can close a cycle
@@ -85,7 +86,7 @@ class Registry:
             self.jobs[job.name] = job
 
     def copy(self) -> "Registry":
-        return Registry(dict(self.tasks), dict(self.jobs), self.pipes, _needed=set(self._needed))
+        return Registry(dict(self.tasks), dict(self.jobs), self.pipes, dict(self.pools), _needed=set(self._needed))
 
     def _needs_from(self, job: Declaration) -> dict[str, tuple[str, ...]]:
         edges, unseen = {job.name: job.needs}, list(job.needs)
@@ -94,6 +95,17 @@ class Registry:
                 edges[name] = self.jobs[name].needs
                 unseen += edges[name]
         return edges
+
+    def add_pool(self, name: str, limits: str) -> None:
+        with self.lock:
+            if self.pools.setdefault(name, limits) != limits:
+                raise BadInput(f"the pool {name!r} is declared twice, with different limits")
+            if self.on_change:
+                self.on_change()
+
+    def check_pool_of(self, owner: str, options: Mapping[str, Any]) -> None:
+        if (pool := options.get("pool")) is not None and pool not in self.pools:
+            raise BadInput(f"{owner}: {unknown('pool', pool, self.pools)} (declare it with app.pool or [pools.NAME])")
 
     def add_pipe(self, source: str, pipe: Pipe) -> None:
         with self.lock:

@@ -1,21 +1,26 @@
 """The calls on runs."""
 
+import asyncio
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
+from math import inf
 from typing import Any
 
-from tocsin._util.aio import awaitable, awaiter
-from tocsin._util.times import Duration, Instant, micros, parse_duration, parse_instant, parse_zone, to_micros
+from tocsin._util.aio import awaitable
+from tocsin._util.times import Duration, Instant, parse_duration, parse_instant, parse_zone, to_micros
 from tocsin.errors import BadArguments, BadInput, WaitTimeout, short_repr
 from tocsin.handlers.arguments import args_text
-from tocsin.handlers.tasks import AnyTask, check_timing, handler_of, task_name
+from tocsin.handlers.tasks import AnyTask, handler_of, task_name
 from tocsin.handlers.tracing import trace_context
+from tocsin.model.enqueue_options import EnqueueOptions, check_enqueue_options
+from tocsin.model.policy import load_policy, options_text
 from tocsin.model.records import RUN_STATES, Run, TaskInfo, run_record
-from tocsin.model.rows import FINISHED, RunRow, dumps, loads
+from tocsin.model.retry import Retry
+from tocsin.model.rows import FINISHED, dumps, loads
 from tocsin.ops import queries, retry, runs
-from tocsin.ops.unit_of_work import UnitOfWork
+from tocsin.ops.enqueue import enqueue
 from tocsin.scheduler import checks
 from tocsin.scheduler.base import Base
 
@@ -32,9 +37,17 @@ class RunCalls(Base):
         priority: int | None = None,
         key: str | None = None,
         connection: object = None,
+        queue: str | None = None,
+        timeout: Duration | None = None,
+        retry: Retry | int | None = None,
+        expires: Duration | Instant | None = None,
+        tags: Sequence[str] | None = None,
+        debounce: Duration | None = None,
+        max_wait: Duration | None = None,
     ) -> Run:
         """Store one run. While a run with `key` is unfinished, the same key returns that run."""
-        return self._enqueue(task, [args], at, delay, priority, key, connection)[0]
+        given = EnqueueOptions(at, delay, priority, key, queue, timeout, retry, expires, tags, debounce, max_wait)
+        return self._enqueue(task, [args], given, connection)[0]
 
     @awaitable
     def enqueue_many(
@@ -46,41 +59,58 @@ class RunCalls(Base):
         delay: Duration | None = None,
         priority: int | None = None,
         connection: object = None,
+        queue: str | None = None,
+        timeout: Duration | None = None,
+        retry: Retry | int | None = None,
+        expires: Duration | Instant | None = None,
+        tags: Sequence[str] | None = None,
     ) -> list[Run]:
         """Store one run for each set of arguments, all or none."""
         if isinstance(args_list, Mapping | str) or not isinstance(args_list, Iterable):
             raise BadArguments(f"enqueue_many takes a list of dicts, not a {type(args_list).__name__}")
-        return self._enqueue(task, list(args_list), at, delay, priority, None, connection)
+        given = EnqueueOptions(at, delay, priority, None, queue, timeout, retry, expires, tags)
+        return self._enqueue(task, list(args_list), given, connection)
 
     @awaitable
-    def cancel(self, run_id: int | Run, *, actor: str | None = None) -> Run:
+    def cancel(self, run_id: int | Run, *, actor: str | None = None, connection: object = None) -> Run:
         """A run that is going is told to stop, and shows as running until it has."""
-        return run_record(self._backend.transact(partial(runs.cancel, run_id=checks.run_number(run_id), actor=actor)))
+        return run_record(
+            self._backend.transact(partial(runs.cancel, run_id=checks.run_number(run_id), actor=actor), connection)
+        )
 
     @awaitable
-    def retry(self, run_id: int | Run, *, actor: str | None = None) -> Run:
+    def retry(self, run_id: int | Run, *, actor: str | None = None, connection: object = None) -> Run:
         """Give a failed, cancelled or skipped run fresh attempts, with its checkpoint and no deadline."""
-        return run_record(self._backend.transact(partial(retry.retry, run_id=checks.run_number(run_id), actor=actor)))
+        return run_record(
+            self._backend.transact(partial(retry.retry, run_id=checks.run_number(run_id), actor=actor), connection)
+        )
 
     @awaitable
-    def provide(self, run_id: int | Run, values: Mapping[str, Any], *, actor: str | None = None) -> Run:
+    def provide(
+        self, run_id: int | Run, values: Mapping[str, Any], *, actor: str | None = None, connection: object = None
+    ) -> Run:
         """Give a run the input that it awaits."""
         number = checks.run_number(run_id)
         plain = loads(args_text(f"run {number}", values, self._runtime.settings.sizes))
-        return run_record(self._backend.transact(partial(runs.provide, run_id=number, values=plain, actor=actor)))
+        return run_record(
+            self._backend.transact(partial(runs.provide, run_id=number, values=plain, actor=actor), connection)
+        )
 
     @awaitable
     def wait(self, run_id: int | Run, timeout: Duration | None = None) -> Run:
         """The run once it has finished, however it ended. Raises `WaitTimeout` after `timeout`."""
-        query, caller, pause = partial(queries.run, run_id=checks.run_number(run_id)), awaiter.get(), 0.002
-        deadline = time.monotonic() + (
-            float("inf") if timeout is None else parse_duration(timeout, "timeout").total_seconds()
-        )
-        while (run := self._backend.read(query)).state not in FINISHED:
-            if time.monotonic() >= deadline or (caller is not None and caller.gave_up()):
-                raise WaitTimeout(f"run {run.id} is still {run_record(run).state} after {short_repr(timeout)}")
-            time.sleep(max(min(pause := min(pause * 1.5, 0.2), deadline - time.monotonic()), 0))
-        return run_record(run)
+        pause_after = _pacer(timeout)
+        while (run := self.get_run(run_id)).state not in FINISHED:
+            time.sleep(pause_after(run))
+        return run
+
+    async def _wait(self, run_id: int | Run, timeout: Duration | None = None) -> Run:
+        pause_after = _pacer(timeout)
+        while (run := await self.get_run.aio(run_id)).state not in FINISHED:
+            await asyncio.sleep(pause_after(run))
+        return run
+
+    wait.coroutine = _wait
 
     @awaitable
     def get_run(self, run_id: int | Run) -> Run:
@@ -96,6 +126,8 @@ class RunCalls(Base):
         before: int | Run | Instant | None = None,
         *,
         parent: int | Run | None = None,
+        queue: str | None = None,
+        tag: str | None = None,
     ) -> list[Run]:
         """Newest first, planned ones included. `before` is the last run of the page before, or an instant."""
         by_time = isinstance(before, datetime) or (isinstance(before, str) and not before.strip().isdigit())
@@ -105,6 +137,8 @@ class RunCalls(Base):
             task=None if task is None else checks.name(task_name(task), "task"),
             state=checks.word(state, "state", RUN_STATES),
             parent=None if parent is None else checks.run_number(parent),
+            queue_name=checks.name(queue, "queue"),
+            tag=checks.name(tag, "tag"),
             before_time=self._instant(before, "before") if by_time else None,
             before_run=None if before is None or by_time else checks.run_number(before),
             limit=checks.count(limit, "limit"),
@@ -121,41 +155,38 @@ class RunCalls(Base):
         return to_micros(parse_instant(value, parse_zone(self._runtime.settings.tz), what))
 
     def _enqueue(
-        self,
-        task: AnyTask | str,
-        args_list: Sequence[object],
-        at: Instant | None,
-        delay: Duration | None,
-        priority: int | None,
-        key: str | None,
-        connection: object,
+        self, task: AnyTask | str, args_list: Sequence[object], given: EnqueueOptions, connection: object
     ) -> list[Run]:
-        settings, sizes = self._runtime.settings, self._runtime.settings.sizes
+        settings = self._runtime.settings
+        sizes = settings.sizes
         name = sizes.name(task_name(task), "task name")
-        check_timing(at, delay, priority)
+        placement = check_enqueue_options(given, settings.tz, sizes)
         local = self._registry.tasks.get(name) if isinstance(task, str) else handler_of(task)
         texts = _check_each(
             partial(local.arguments.dump if local else partial(args_text, name), sizes=sizes), args_list
         )
-        notes = {"tz": None if settings.tz == "UTC" else settings.tz, "trace": trace_context()}
+        notes = {"tz": None if settings.tz == "UTC" else settings.tz, "trace": trace_context(), "tags": placement.tags}
         notes = {key: value for key, value in notes.items() if value}
-        store = partial(
-            runs.enqueue,
-            task=name,
-            args=texts,
-            at=None if at is None else self._instant(at, "at"),
-            delay=0 if delay is None else micros(parse_duration(delay, "delay")),
-            priority=local.options.get("priority", 0) if local and priority is None else priority,
-            key=None if key is None else sizes.name(key, "key"),
-            notes=dumps(notes) if notes else None,
+        known = None
+        if local is not None:
+            known = load_policy(options_text((settings.defaults or {}) | local.options)), local.arguments.schema
+        use_case = partial(
+            enqueue, task=name, args=texts, placement=placement, known=known, notes=dumps(notes) if notes else None
         )
+        atomic = len(texts) > 1 or placement.debounces or bool(placement.tags)
+        return [run_record(row) for row in self._backend.transactions.run(use_case, connection, atomic=atomic)]
 
-        def use_case(work: UnitOfWork) -> list[RunRow]:
-            if local is None:
-                runs.check_published(work, name, texts)
-            return store(work)
 
-        return [run_record(row) for row in self._backend.transactions.run(use_case, connection, atomic=len(texts) > 1)]
+def _pacer(timeout: Duration | None) -> Callable[[Run], float]:
+    """Gives the growing pause before the next look at an unfinished run, or raises once the time is up."""
+    began, limit = time.monotonic(), inf if timeout is None else parse_duration(timeout, "timeout").total_seconds()
+
+    def pause_after(run: Run) -> float:
+        if (waited := time.monotonic() - began) >= limit:
+            raise WaitTimeout(f"run {run.id} is still {run.state} after {short_repr(timeout)}")
+        return min(0.003 + waited / 2, 0.2, limit - waited)
+
+    return pause_after
 
 
 def _check_each(dump: Any, args_list: Sequence[object]) -> list[str]:

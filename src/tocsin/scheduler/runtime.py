@@ -8,7 +8,7 @@ from tocsin._util.aio import awaiting_loop
 from tocsin.config.configuration import Configuration, creation_hooks
 from tocsin.engine.catalog import Authorize
 from tocsin.engine.events import EventPublisher
-from tocsin.engine.instance import Program
+from tocsin.engine.instance import EngineInputs
 from tocsin.engine.ticker import Ticker
 from tocsin.errors import Conflict
 from tocsin.guard.limits import Limits
@@ -37,7 +37,7 @@ class Runtime:
         self.scheduler = scheduler
         self.events = EventPublisher()
         self.denials = Denials(self.events.publish)
-        self.lifecycle = Lifecycle(self._program, self.events)
+        self.lifecycle = Lifecycle(self._inputs, self.events)
         self.configuration = Configuration(arguments, config, on_override=self._reset)
         self.declarations = Declarations(self.configuration, self.events, on_change=self.lifecycle.republish)
         self.backend = Backend(self.configuration, self.declarations, self.events, clock)
@@ -74,7 +74,7 @@ class Runtime:
         if self.is_started:
             raise Conflict("tick() is for a scheduler that is not started; this one is already running by itself")
         starting, self.backend.has_ticked = not self.backend.has_ticked, True
-        return Ticker(self._program(), awaiting_loop(), starting=starting)
+        return Ticker(self._inputs(), awaiting_loop.get(), starting=starting)
 
     def caller_of(self, notes: RunNotes) -> Any:
         """The caller that made a run's job. Named limits are read afresh, so that tightening them takes effect."""
@@ -89,9 +89,9 @@ class Runtime:
         own_engine = self.configuration.engine and self.backend.sandbox is None and store != "memory"
         return {**self.settings.given, "store": None if own_engine else store, "namespace": namespace, "enabled": False}
 
-    def _program(self) -> Program:
+    def _inputs(self) -> EngineInputs:
         catalog = self.declarations.catalog_to_run
-        return Program(self, self.backend.transactions, catalog, self.events, self._authorize)
+        return EngineInputs(self, self.backend.transactions, catalog, self.events, self._authorize)
 
     def _reset(self) -> None:
         self.declarations.invalidate()

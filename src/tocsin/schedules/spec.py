@@ -19,7 +19,7 @@ class Kind(NamedTuple):
 
     build: Callable[[Mapping[str, Any]], Schedule]
     companions: tuple[str, ...] = ()  # the keys that may go with its own, beside "tz"
-    for_callers: bool = True  # guarded callers may ask for it
+    for_callers: bool = False  # guarded callers may ask for it, without its companions
 
 
 def _every(spec: Mapping[str, Any]) -> Schedule:
@@ -34,10 +34,10 @@ def _timetable(spec: Mapping[str, Any]) -> Schedule:
 
 # By the key that names the kind. The store, TOML files, the API and guarded callers all read this table.
 KINDS = {
-    "cron": Kind(lambda spec: Cron(spec["cron"], tz=spec.get("tz"))),
-    "every": Kind(_every, ("anchor", "after_finish")),
-    "at": Kind(lambda spec: Once(spec["at"], tz=spec.get("tz"))),
-    "days": Kind(_timetable, ("times",), for_callers=False),
+    "cron": Kind(lambda spec: Cron(spec["cron"], tz=spec.get("tz")), for_callers=True),
+    "every": Kind(_every, ("anchor", "after_finish"), for_callers=True),
+    "at": Kind(lambda spec: Once(spec["at"], tz=spec.get("tz")), for_callers=True),
+    "days": Kind(_timetable, ("times",)),
 }
 
 

@@ -1,8 +1,8 @@
-"""Statements on the buckets that limits are counted in. Their task's row is the lock for them."""
+"""Statements on the buckets that limits are counted in. Each is guarded by the lock of its task or its pool."""
 
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import ColumnElement, delete, func, select, tuple_
+from sqlalchemy import ColumnElement, delete, func, select, tuple_, update
 
 from tocsin.model.rows import BucketRow
 from tocsin.store.session import Session, chunks
@@ -16,17 +16,26 @@ def get(db: Session, task: str, names: Collection[str]) -> list[BucketRow]:
     return [bucket for query in queries for bucket in db.load(BucketRow, query)]
 
 
-def with_throttled(db: Session, tasks: Collection[str], limit: int) -> list[BucketRow]:
-    """Those that open soonest."""
-    found = []
-    for piece in chunks(sorted(tasks)):
-        query = db.select(buckets, db.among(buckets.c.task, piece), buckets.c.opens_at.is_not(None))
-        found += db.load(BucketRow, query.order_by(buckets.c.opens_at).limit(limit))
-    return found
+def with_throttled(db: Session, queue: str, now: int, limit: int, skip: int) -> list[BucketRow]:
+    """Those in a queue that no rate holds back, the most urgent first, and then the one served longest ago."""
+    query = db.select(buckets, buckets.c.queue == queue, buckets.c.opens_at.is_not(None), buckets.c.opens_at + 0 <= now)
+    return db.load(BucketRow, query.order_by(buckets.c.niceness, buckets.c.served_at).limit(limit).offset(skip))
 
 
-def any_throttled(db: Session) -> bool:
-    return bool(db.fetch("SELECT 1 FROM tocsin_buckets WHERE namespace = :namespace AND opens_at IS NOT NULL LIMIT 1"))
+def next_queue(db: Session, after: str) -> str | None:
+    """Walks the names of the queues that have throttled runs, one index probe each."""
+    found = db.fetch(
+        "SELECT queue FROM tocsin_buckets WHERE namespace = :namespace AND opens_at IS NOT NULL AND queue > :after "
+        "ORDER BY queue LIMIT 1",
+        after=after,
+    )
+    return found[0][0] if found else None
+
+
+def reopen_pooled(db: Session) -> None:
+    """A pool's limits have changed, so the runs that wait for one are tried again."""
+    waiting = (db.ours(buckets), buckets.c.opens_at.is_not(None), buckets.c.waits_for.is_not(None))
+    db.execute(update(buckets).where(*waiting).values(opens_at=0, concurrency=None))
 
 
 def next_opening(db: Session, after: int) -> int | None:

@@ -1,6 +1,6 @@
 """Statements on instances."""
 
-from sqlalchemy import ColumnElement, delete, update
+from sqlalchemy import ColumnElement, delete, select, update
 
 from tocsin.model.rows import InstanceRow
 from tocsin.store.session import Session
@@ -37,3 +37,9 @@ def renew(db: Session, instance: InstanceRow, now: int) -> bool:
 
 def remove(db: Session, instance_id: int) -> None:
     db.execute(delete(instances).where(_instance(db, instance_id)))
+
+
+def of_release_1_0(db: Session) -> list[tuple[str, InstanceRow]]:
+    """In every namespace, each with the name of its own."""
+    query = select(instances.c.namespace, *instances.c[STORED_FIELDS[instances]]).where(instances.c.format.is_(None))
+    return [(namespace, InstanceRow(*values)) for namespace, *values in db.rows(query)]

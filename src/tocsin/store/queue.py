@@ -1,14 +1,12 @@
 """Statements on unfinished runs."""
 
-from bisect import bisect_left
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Select, delete, exists, func, select, update
+from sqlalchemy import Select, delete, select, text, update
 
-from tocsin.model.rows import AWAITING, LINED_UP, READY, RUNNING, THROTTLED, RunRow
-from tocsin.store.claiming.base import Claim, Success, claimable
-from tocsin.store.hints import unindexed
+from tocsin.model.rows import AWAITING, LINED_UP, NEVER, SUCCEEDED, RunRow
+from tocsin.store.claiming.base import Claim, Head, Success
 from tocsin.store.session import Session, chunks, constant
 from tocsin.store.tables import history, queue
 
@@ -20,9 +18,24 @@ def _least(column: str, table: str, condition: str) -> str:
 
 _NEXT_TIMER = _least("queue_at", "tocsin_queue", "state = 'timed'")
 _NEXT_TIMEOUT = _least("expires_at", "tocsin_queue", f"state = '{AWAITING}' AND expires_at IS NOT NULL")
+_EXPIRING = "job IS NULL AND expires_at IS NOT NULL AND started_at IS NULL"
+_NEXT_EXPIRY = _least("expires_at", "tocsin_queue", _EXPIRING)
 _NEXT_REVIEW = _least("review_at", "tocsin_jobs", "review_at IS NOT NULL")
-_FIRST_TASK = _least("task", "tocsin_queue", f"task >= :start AND {claimable(':owner', ':due_by')}")
-_PEEK = f"SELECT {_NEXT_TIMER}, {_NEXT_REVIEW}, {_FIRST_TASK}"
+
+_NEXT_SUCCESS = _least("queue_at", "tocsin_queue", "state = 'succeeded'")
+_PEEK = f"""SELECT {_NEXT_TIMER}, {_NEXT_TIMER.replace("SELECT queue_at", "SELECT queue")}, {_NEXT_REVIEW},
+    {_least("queue", "tocsin_queue", "state = 'ready'")} IS NOT NULL,
+    {_least("opens_at", "tocsin_buckets", "opens_at IS NOT NULL")} IS NOT NULL,
+    {_least("kind", "tocsin_holds", "1 = 1")} IS NOT NULL"""
+
+
+class Peek(NamedTuple):
+    timer_at: int | None  # of the next timed run
+    timer_queue: str | None
+    review_at: int | None
+    has_ready: bool
+    has_throttled: bool
+    has_holds: bool
 
 
 def _lock(db: Session, query: Select[Any], *, skip_locked: bool = False) -> list[RunRow]:
@@ -37,15 +50,20 @@ def get(db: Session, ids: Collection[int]) -> list[RunRow]:
     return [run for piece in chunks(sorted(ids)) for run in db.load(RunRow, _by_id(db, piece))]
 
 
-def lock(db: Session, ids: Collection[int]) -> list[RunRow]:
-    return [run for piece in chunks(sorted(ids)) for run in _lock(db, _by_id(db, piece).order_by(queue.c.id))]
+def lock(db: Session, ids: Collection[int], *, skip_locked: bool = False) -> list[RunRow]:
+    queries = (_by_id(db, piece).order_by(queue.c.id) for piece in chunks(sorted(ids)))
+    return [run for query in queries for run in _lock(db, query, skip_locked=skip_locked)]
+
+
+def ids_of_jobs(db: Session, jobs: Sequence[str]) -> list[int]:
+    """Of all these jobs' runs but the lined-up ones."""
+    query = select(queue.c.id).where(db.ours(queue), queue.c.state != LINED_UP)
+    return [id for piece in chunks(jobs) for id in db.current_ids(query.where(db.among(queue.c.job, piece)))]
 
 
 def lock_of_jobs(db: Session, jobs: Sequence[str]) -> list[RunRow]:
-    """All of these jobs' unfinished runs but the lined-up ones."""
     # Found first and locked by id: InnoDB would otherwise lock an index entry before its row, and claims the reverse.
-    query = select(queue.c.id).where(db.ours(queue), queue.c.state != LINED_UP)
-    return lock(db, [id for piece in chunks(jobs) for id in db.current_ids(query.where(db.among(queue.c.job, piece)))])
+    return lock(db, ids_of_jobs(db, jobs))
 
 
 def lock_lined_up(db: Session, job: str, limit: int | None) -> list[RunRow]:
@@ -85,14 +103,14 @@ def claims(db: Session, ids: Sequence[int]) -> dict[int, tuple[int | None, int]]
 
 
 def timed_out(db: Session, now: int, limit: int) -> list[RunRow]:
-    return db.load(
-        RunRow, db.select(queue, queue.c.state == constant(AWAITING), queue.c.expires_at <= now).limit(limit)
-    )
+    """The runs that have waited too long, for input or to start."""
+    awaiting = db.select(queue, queue.c.state == constant(AWAITING), queue.c.expires_at <= now)
+    unstarted = db.select(queue, queue.c.expires_at <= now).where(text(_EXPIRING))
+    return [run for query in (awaiting, unstarted) for run in db.load(RunRow, query.limit(limit))]
 
 
 def next_timeout(db: Session) -> int | None:
-    timeout: int | None = db.fetch(f"SELECT {_NEXT_TIMEOUT}")[0][0]
-    return timeout
+    return min((at for at in db.fetch(f"SELECT {_NEXT_TIMEOUT}, {_NEXT_EXPIRY}")[0] if at is not None), default=None)
 
 
 def next_timer(db: Session) -> int | None:
@@ -100,59 +118,51 @@ def next_timer(db: Session) -> int | None:
     return timer
 
 
-def peek(db: Session, claim: Claim) -> tuple[int | None, int | None, bool]:
-    """With no lock: when the next timed run and the next review are due, and whether this claim would find a run."""
-    wanted, tasks = 0, claim.tasks
-    while True:
-        # One index probe for each foreign task in the way, however many of its runs wait.
-        start = tasks[wanted] if tasks else ""
-        [(timer, review_at, first)] = db.fetch(_PEEK, start=start, owner=claim.owner, due_by=claim.due_by)
-        wanted = len(tasks) if first is None else bisect_left(tasks, first)
-        if wanted == len(tasks) or tasks[wanted] == first:
-            return timer, review_at, wanted < len(tasks)
+def peek(db: Session) -> Peek:
+    """One cheap query, which is all that an idle worker asks."""
+    return Peek(*db.fetch(_PEEK)[0])
 
 
-def lock_ready(db: Session, claim: Claim) -> list[RunRow]:
-    if claim.promoting:
-        db.dialect.claiming.promote(db.conn, db.namespace, claim.due_by)
-    return [RunRow(*values) for values in db.dialect.claiming.ready(db.conn, db.namespace, claim)]
+def heads(db: Session, claim: Claim) -> list[Head]:
+    return sorted(Head(*values) for values in db.dialect.claiming.heads(db.conn, claim))
 
 
-def claim_fast(db: Session, claim: Claim) -> list[RunRow]:
-    assert db.dialect.claiming.fast is not None
-    return [RunRow(*values) for values in db.dialect.claiming.fast.claim(db.conn, db.namespace, claim)]
+def most_urgent(db: Session, claim: Claim) -> list[Head]:
+    return sorted(Head(*values) for values in db.dialect.claiming.most_urgent(db.conn, claim)) if claim.tasks else []
 
 
-def succeed_fast(db: Session, successes: Sequence[Success]) -> int:
-    assert db.dialect.claiming.fast is not None
-    return db.dialect.claiming.fast.succeed(db.conn, successes)
+def promote(db: Session, now: int) -> None:
+    db.dialect.claiming.promote(db.conn, db.namespace, now)
 
 
-def _throttled(task: str, bucket: str | None = None) -> list[ColumnElement[bool]]:
-    conditions = [queue.c.state == constant(THROTTLED), queue.c.task == task]
-    return conditions if bucket is None else [*conditions, queue.c.bucket == bucket]
+def claim(db: Session, wanted: Claim) -> list[RunRow]:
+    return [RunRow(*values) for values in db.dialect.claiming.claim(db.conn, wanted)]
 
 
-def lock_throttled(db: Session, task: str, bucket: str, limit: int) -> list[RunRow]:
-    query = select(queue.c.id).where(db.ours(queue), *_throttled(task, bucket))
-    ids = db.column(query.order_by(queue.c.niceness, queue.c.queue_at).limit(limit))
-    still_throttled = unindexed(db, queue.c.state) == THROTTLED
-    return _lock(db, _by_id(db, ids).where(still_throttled), skip_locked=True) if ids else []
+def succeed(db: Session, successes: Sequence[Success], *, archive: bool) -> int:
+    return db.dialect.claiming.succeed(db.conn, successes, archive=archive)
 
 
-def has_throttled(db: Session, task: str, bucket: str) -> bool:
-    return bool(db.scalar(select(exists().where(db.ours(queue), *_throttled(task, bucket)))))
+def next_success(db: Session) -> int | None:
+    """By when the most urgent success that its job has yet to count needs that review."""
+    review_by: int | None = db.fetch(f"SELECT {_NEXT_SUCCESS}")[0][0]
+    return review_by
 
 
-def unthrottle(db: Session, task: str) -> None:
-    db.execute(update(queue).where(db.ours(queue), *_throttled(task)).values(state=READY))
+def jobs_with_successes(db: Session, *, job: str | None = None, by: int = NEVER, limit: int | None = None) -> set[str]:
+    """The jobs that have yet to count a success; with `limit`, those that are most urgent."""
+    query = select(queue.c.job).where(db.ours(queue), queue.c.state == constant(SUCCEEDED))
+    if job is not None:
+        return set(db.column(query.where(queue.c.job == job).limit(1)))
+    return set(db.column(query.where(queue.c.queue_at <= by).order_by(queue.c.queue_at).limit(limit)))
 
 
-def running_by_bucket(db: Session, tasks: Collection[str]) -> dict[tuple[str, str], int]:
-    bucket = func.coalesce(queue.c.bucket, constant(""))
-    query = select(queue.c.task, bucket, func.count()).where(queue.c.owner > 0, queue.c.state == RUNNING)
-    query = query.where(db.ours(queue)).with_hint(queue, "FORCE INDEX (tocsin_queue_owned)", "mysql")
-    return {(task, name): n for task, name, n in db.rows(query.group_by(queue.c.task, bucket)) if task in tasks}
+def move_planned(db: Session, task: str, old: str, new: str) -> None:
+    """The unstarted runs of a task's jobs follow it to another queue, unless their job names its own."""
+    inherits = queue.c.policy.is_(None) | ~queue.c.policy.contains('"queue":')
+    planned = (queue.c.job.is_not(None), queue.c.task == task, queue.c.queue == old, queue.c.started_at.is_(None))
+    for piece in chunks(db.column(select(queue.c.id).where(db.ours(queue), *planned, inherits))):
+        db.execute(update(queue).where(db.among(queue.c.id, piece)).values(queue=new))
 
 
 def save_checkpoint(db: Session, run: RunRow, checkpoint: str | None) -> bool:

@@ -5,10 +5,10 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Select, Table, and_, or_, select
 
-from tocsin.model.rows import AWAITING, FINISHED, PENDING, RUNNING, SUCCEEDED, RunRow
+from tocsin.model.rows import AWAITING, DEFAULT_QUEUE, FINISHED, PENDING, RUNNING, SUCCEEDED, RunRow
 from tocsin.store.hints import ours_unindexed, select_unindexed, unindexed
 from tocsin.store.session import Session, chunks, constant
-from tocsin.store.tables import history, jobs, queue
+from tocsin.store.tables import history, jobs, queue, tags
 
 Place = tuple[int, int]  # in listings: `listed_at`, then the id
 OCCURRENCE_KINDS = ("scheduled", "backfill")
@@ -54,6 +54,8 @@ def listing(
     state: str | None = None,
     parent: int | None = None,
     principal: str | None = None,
+    queue_name: str | None = None,
+    tag: str | None = None,
     before: Place | None = None,
     limit: int = 100,
 ) -> list[RunRow]:
@@ -68,17 +70,25 @@ def listing(
         if principal is not None:
             owned = select(jobs.c.name).where(ours_unindexed(db, jobs), jobs.c.principal == principal)
             conditions.append(run.job.in_(owned))
+        if queue_name is not None:
+            conditions.append(run.queue == queue_name)
+        if queue_name not in (None, DEFAULT_QUEUE):
+            conditions.append(run.queue != constant(DEFAULT_QUEUE))  # to match the partial index
         if state is not None:
             conditions += in_state(table, state)
+        number: ColumnElement[int] = run.id
+        if tag is not None:  # the index of tags then gives the order
+            conditions += [db.ours(tags), tags.c.tag == tag, tags.c.run_id == run.id]
+            listed_at, number = tags.c.listed_at, tags.c.run_id
         if before is not None:
-            conditions += [listed_at <= before[0], or_(listed_at < before[0], run.id < before[1])]
-        found = db.select(table, *conditions).order_by(listed_at.desc(), run.id.desc()).limit(limit)
+            conditions += [listed_at <= before[0], or_(listed_at < before[0], number < before[1])]
+        found = db.select(table, *conditions).order_by(listed_at.desc(), number.desc()).limit(limit)
         if table is history:
             return found
         # No index orders the queue this way, and sorting ids is several times quicker than sorting whole rows.
         return db.select(queue, run.id.in_(select(found.with_only_columns(run.id).subquery())))
 
-    found = _from_both(db, query, () if state is None else [history if state in FINISHED else queue])
+    found = _from_both(db, query, () if state in (None, SUCCEEDED) else [history if state in FINISHED else queue])
     return sorted(found, key=lambda run: (run.listed_at, run.id), reverse=True)[:limit]
 
 

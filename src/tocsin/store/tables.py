@@ -6,11 +6,12 @@ from typing import Any
 from sqlalchemy import BigInteger, Column, Index, Integer, MetaData, String, Table, Text, text
 from sqlalchemy.dialects.mysql import LONGTEXT
 
-from tocsin.model.rows import AuditRow, BucketRow, InstanceRow, JobRow, RunRow, TaskRow
+from tocsin.model.rows import AuditRow, BucketRow, HoldRow, InstanceRow, JobRow, RunRow, TagRow, TaskRow
 
 metadata = MetaData()
 
 Name = String(255).with_variant(String(255, collation="C"), "postgresql")
+Label = String(100).with_variant(String(100, collation="C"), "postgresql")
 Word = String(32)
 Document = Text().with_variant(LONGTEXT(), "mysql", "mariadb")
 Id = BigInteger().with_variant(Integer(), "sqlite")
@@ -34,6 +35,10 @@ def _namespace(*, key: bool = False) -> Column[str]:
 
 def _columns(kind: Any, names: str, *, nullable: bool = True) -> list[Column[Any]]:
     return [Column(name, kind, nullable=nullable) for name in names.split()]
+
+
+def _queue_name() -> Column[str]:
+    return Column("queue", Label, nullable=False, server_default="default")
 
 
 def _index(name: str, columns: str, where: str | None = None, *, unique: bool = False) -> Index:
@@ -62,7 +67,7 @@ def _run_columns() -> list[Column[Any]]:
     ]
 
 
-# Unfinished runs. Claims touch only this table, so it stays small however long the history grows.
+# Unfinished runs, and successes that their job has yet to count. Claims touch nothing else, however long the history.
 queue = _table(
     "queue",
     Column("id", Id, primary_key=True),
@@ -71,10 +76,17 @@ queue = _table(
     *_run_columns(),
     *_columns(Integer, "cancelling", nullable=False),
     *_columns(Word, "bucket"),
-    *_state_index("queue_ready", "ready", "namespace state task niceness queue_at id"),
+    _queue_name(),
+    *_columns(Word, "pool"),
+    *_columns(BigInteger, "review_by follower finished_at"),
+    *_columns(Document, "result"),
+    *_state_index("queue_next", "ready", "namespace state queue niceness queue_at id"),
+    *_state_index("queue_task", "ready", "namespace state queue task niceness queue_at id"),
+    _state_index("queue_succeeded", "succeeded", "namespace state queue_at")[0],  # on MySQL, the next one serves
     *_state_index("queue_timed", "timed", "namespace state queue_at"),
     *_state_index("queue_throttled", "throttled", "namespace bucket task state niceness queue_at"),
     *_state_index("queue_awaiting", "awaiting_input", "namespace state expires_at"),
+    _index("queue_expiring", "job namespace expires_at", "job IS NULL AND expires_at IS NOT NULL"),
     _index("queue_owned", "owner token", "owner IS NOT NULL"),
     _index("queue_job", "job namespace state id", "job IS NOT NULL"),
     _index("queue_key", "dedupe_key namespace", "dedupe_key IS NOT NULL", unique=True),
@@ -90,6 +102,8 @@ history = _table(
     *_columns(BigInteger, "keep_until"),
     *_run_columns(),
     *_columns(Document, "result"),
+    _queue_name(),
+    _index("history_queue", "namespace queue listed_at id", "queue <> 'default'"),
     _index("history_listed", "namespace listed_at id"),
     _index("history_task", "namespace task listed_at id"),
     _index("history_job", "job namespace listed_at id", "job IS NOT NULL"),
@@ -136,6 +150,8 @@ instances = _table(
     *_columns(Name, "program host", nullable=False),
     *_columns(BigInteger, "seq started_at heartbeat_at lease shortest_lease", nullable=False),
     *_columns(Integer, "plans works slots lapsed", nullable=False),
+    *_columns(Integer, "format"),
+    *_columns(Document, "queues"),
 )
 
 buckets = _table(
@@ -147,7 +163,30 @@ buckets = _table(
     *_columns(BigInteger, "opens_at"),
     *_columns(BigInteger, "stale_at", nullable=False),
     *_columns(Document, "starts", nullable=False),
+    _queue_name(),
+    Column("niceness", Integer, nullable=False, server_default="0"),
+    Column("served_at", BigInteger, nullable=False, server_default="0"),
+    *_columns(Word, "waits_for"),
     _index("buckets_open", "namespace opens_at", "opens_at IS NOT NULL"),
+    _index("buckets_turn", "namespace queue niceness served_at", "opens_at IS NOT NULL"),
+)
+
+holds = _table(
+    "holds",
+    _namespace(key=True),
+    Column("kind", Word, primary_key=True),
+    Column("name", Name, primary_key=True),
+    *_columns(BigInteger, "since", nullable=False),
+    *_columns(Name, "actor"),
+)
+
+tags = _table(
+    "tags",
+    Column("run_id", BigInteger, primary_key=True, autoincrement=False),
+    Column("tag", Label, primary_key=True),
+    _namespace(),
+    *_columns(BigInteger, "listed_at", nullable=False),
+    _index("tags_listed", "tag namespace listed_at run_id"),
 )
 
 # Named values, whose rows also serve as locks.
@@ -168,7 +207,11 @@ audit = _table(
 )
 
 # One row: the last migration applied, and the oldest format that a program must know to work here.
-version = _table("version", *_columns(Integer, "version oldest_reader", nullable=False))
+version = _table(
+    "version",
+    Column("version", Integer, primary_key=True, autoincrement=False),
+    *_columns(Integer, "oldest_reader", nullable=False),
+)
 
 ROW_TYPES: dict[Table, type[Any]] = {
     queue: RunRow,
@@ -177,6 +220,8 @@ ROW_TYPES: dict[Table, type[Any]] = {
     tasks: TaskRow,
     instances: InstanceRow,
     buckets: BucketRow,
+    holds: HoldRow,
+    tags: TagRow,
     audit: AuditRow,
 }
 STORED_FIELDS = {

@@ -1,4 +1,4 @@
-"""What each database provides for claims."""
+"""What each database provides for claims and plain successes, and the SQL that they share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -12,20 +12,38 @@ from tocsin.store.dialects.batches import Values
 PROMOTED_AT_ONCE = 10_000
 RUN_COLUMNS = ", ".join(tables.STORED_FIELDS[tables.queue])
 # What a plain success carries over from the queue to the history as it is.
-CARRIED = ", ".join(c.name for c in tables.queue.c if c.name in tables.history.c and c.name not in ("state", "reason"))
+CARRIED = ", ".join(
+    sorted({*tables.queue.c.keys()} & {*tables.history.c.keys()} - {"state", "reason", "finished_at", "result"})
+)
 
 
 class Claim(NamedTuple):
-    """The parameters of one claim."""
+    """The parameters of one claim. It takes the most urgent ready runs of these tasks in one queue."""
 
+    namespace: str
     owner: int
     token: int
     host: str
+    host_name: str
+    queue: str
     tasks: tuple[str, ...]  # sorted
     limit: int
+    max_niceness: int  # less urgent runs are left, since another queue has more urgent ones
+    by_task: bool  # other tasks' runs are in the way, so go through each task's own
     now: int
     due_by: int  # the same as `now`, but for `tick`, which stops the clock for what counts as due
-    promoting: bool  # timed runs have come due, and must first be made ready
+    promoting: bool = False  # timed runs have come due, and must first be made ready
+
+
+class Head(NamedTuple):
+    """As much of a ready run as it takes to choose it."""
+
+    queue: str
+    niceness: int
+    queue_at: int
+    id: int
+    task: str
+    bucket: str | None
 
 
 class Success(NamedTuple):
@@ -37,38 +55,56 @@ class Success(NamedTuple):
     result: str | None
 
 
-class FastPath(ABC):
-    """The hot steps as single statements outside any transaction, so that no lock waits for Python's GIL."""
-
-    @abstractmethod
-    def claim(self, conn: Connection, namespace: str, claim: Claim) -> list[Values]:
-        """Take ready runs that have no bucket, and return them as `RunRow` values."""
-
-    @abstractmethod
-    def succeed(self, conn: Connection, successes: Sequence[Success]) -> int:
-        """Move to the history the runs that still have their token and no request to cancel. Returns how many."""
-
-
 class Claiming(ABC):
-    fast: FastPath | None = None
+    """Where the database allows, each step is one statement outside any transaction, so no lock waits for the GIL."""
+
+    needs_transaction = False
 
     @abstractmethod
-    def ready(self, conn: Connection, namespace: str, claim: Claim) -> list[Values]:
-        """Lock the most urgent ready runs that nobody else has locked."""
+    def heads(self, conn: Connection, claim: Claim) -> Sequence[Values]:
+        """With no lock: the first `limit` ready runs of any task, in the queues after `queue`, by queue and urgency."""
+
+    @abstractmethod
+    def most_urgent(self, conn: Connection, claim: Claim) -> Sequence[Values]:
+        """With no lock: the `Head` values of the runs that this claim asks for."""
+
+    @abstractmethod
+    def claim(self, conn: Connection, claim: Claim) -> Sequence[Values]:
+        """Take those of them that have no bucket, unless a pause forbids it, and return them as `RunRow` values."""
 
     @abstractmethod
     def promote(self, conn: Connection, namespace: str, now: int) -> None:
         """Make ready the timed runs that are due."""
 
+    @abstractmethod
+    def succeed(self, conn: Connection, successes: Sequence[Success], *, archive: bool) -> int:
+        """End the runs that meet `UNDISTURBED` and are not locked, and return how many. `archive` also moves them."""
 
-def claimable(owner: str, due_by: str) -> str:
-    """The SQL condition on a ready run, given the placeholders for the claimant and the time."""
-    return f"state = 'ready' AND (expires_at IS NULL OR expires_at > {due_by}) AND (owner IS NULL OR owner = {owner})"
+
+# These have `:named` parameters, the fields of `Claim`.
+HEAD_COLUMNS = ", ".join(Head._fields)
+URGENT_FIRST = "ORDER BY niceness, queue_at, id"
+_AVAILABLE = "(expires_at IS NULL OR expires_at > :due_by) AND (owner IS NULL OR owner = :owner)"
+READY_IN_QUEUE = (
+    f"namespace = :namespace AND state = 'ready' AND queue = :queue AND niceness <= :max_niceness AND {_AVAILABLE}"
+)
+# `ops.limits` does the same in Python.
+CLAIMED = (
+    "state = 'running', owner = :owner, token = :token, host = :host, attempt = attempt + 1, "
+    "started_at = coalesce(started_at, CASE WHEN due_at > :now THEN due_at ELSE :now END)"
+)
+UNDISTURBED = "cancelling = 0 AND follower IS NULL"
+# Its job's review will move it to the history, the most urgent job first.
+SUCCEEDED_IN_QUEUE = "state = 'succeeded', reason = NULL, owner = NULL, token = NULL, queue_at = coalesce(review_by, 0)"
 
 
-def claimed(owner: str, token: str, host: str, now: str) -> str:
-    """The SQL assignments that make a run someone's; `ops.claims` does the same in Python."""
-    return (
-        f"state = 'running', owner = {owner}, token = {token}, host = {host}, attempt = attempt + 1, "
-        f"started_at = coalesce(started_at, CASE WHEN due_at > {now} THEN due_at ELSE {now} END)"
-    )
+def heads_sql(hint: str = "") -> str:
+    return f"""SELECT {HEAD_COLUMNS} FROM tocsin_queue {hint}
+        WHERE namespace = :namespace AND state = 'ready' AND queue > :queue AND {_AVAILABLE}
+        ORDER BY queue, niceness, queue_at, id LIMIT :limit"""
+
+
+def not_paused(among_tasks: str) -> str:
+    """The claimer leaves out what it knows to be paused. This stops a claim from missing a pause that is newer."""
+    return f"""NOT EXISTS (SELECT 1 FROM tocsin_holds WHERE namespace = :namespace AND (kind = 'queue' AND name = :queue
+        OR kind = 'host' AND name = :host_name OR kind = 'task' AND name {among_tasks}))"""

@@ -1,88 +1,100 @@
 """Claims on PostgreSQL."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import Connection
 
 from tocsin.model.rows import dumps
-from tocsin.store.claiming.base import (
-    CARRIED,
-    PROMOTED_AT_ONCE,
-    RUN_COLUMNS,
-    Claim,
-    Claiming,
-    FastPath,
-    Success,
-    claimable,
-    claimed,
-)
+from tocsin.store.claiming import base
+from tocsin.store.claiming.base import Claim, Claiming, Success
 from tocsin.store.dialects.batches import Values
+from tocsin.store.dialects.sql import driver_of, in_pyformat
 
 # The queue swings between empty and huge faster than its statistics follow. These settings leave the planner only
 # the plan that is right at any size. The statements of one query form one transaction, so they end with it.
-_BY_INDEX = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off;"
-
-
-def _urgent(condition: str = "") -> str:
-    return f"""ARRAY(
-        SELECT id FROM json_array_elements_text(%(tasks)s) AS wanted(name), LATERAL (
-            SELECT id, niceness, queue_at FROM tocsin_queue
-            WHERE namespace = %(namespace)s AND task = wanted.name COLLATE "C"
-                AND {claimable("%(owner)s", "%(due_by)s")} {condition}
-            ORDER BY niceness, queue_at, id LIMIT %(limit)s FOR UPDATE SKIP LOCKED
-        ) AS urgent ORDER BY niceness, queue_at, id LIMIT %(limit)s)"""
-
-
-_CLAIM = f"""UPDATE tocsin_queue SET {claimed("%(owner)s", "%(token)s", "%(host)s", "%(now)s")}
-    WHERE id = ANY({_urgent("AND bucket IS NULL")}) RETURNING {RUN_COLUMNS}"""
-_READY = f"SELECT {RUN_COLUMNS} FROM tocsin_queue WHERE id = ANY({_urgent()})"
-# Outcomes are looked up in a JSON object, not joined: a join can turn quadratic when the statistics are stale.
-_SUCCEED = f"""WITH given AS MATERIALIZED (SELECT %(outcomes)s::jsonb AS by_id), gone AS (
-        DELETE FROM tocsin_queue
-        WHERE id = ANY(%(ids)s::bigint[]) AND cancelling = 0
-            AND token = ((SELECT by_id FROM given) -> id::text ->> 0)::bigint
-        RETURNING {CARRIED}, (SELECT by_id FROM given) -> id::text AS outcome)
-    INSERT INTO tocsin_history ({CARRIED}, state, missed, finished_at, result)
-    SELECT {CARRIED}, 'succeeded', 0, greatest((outcome ->> 1)::bigint, started_at), outcome ->> 2 FROM gone"""
+_BY_INDEX = "".join(
+    f"SET LOCAL {name} = off; " for name in ("enable_seqscan", "enable_bitmapscan", "enable_sort", "jit")
+)
+_TASKS = "CAST(:tasks AS text[])"
+# `task || ''` and `state || ''` keep the planner from the indexes on those columns.
+_IN_ORDER = f"FROM tocsin_queue WHERE {base.READY_IN_QUEUE} AND task || '' = ANY({_TASKS})"
 _PROMOTE = f"""UPDATE tocsin_queue SET state = 'ready' WHERE id = ANY(ARRAY(
-    SELECT id FROM tocsin_queue WHERE namespace = %(namespace)s AND state = 'timed' AND queue_at <= %(due_by)s
-    ORDER BY queue_at LIMIT {PROMOTED_AT_ONCE} FOR UPDATE SKIP LOCKED))"""
-_tasks_json = lru_cache(maxsize=16)(dumps)
+    SELECT id FROM tocsin_queue WHERE namespace = :namespace AND state = 'timed' AND queue_at <= :due_by
+    ORDER BY queue_at LIMIT {base.PROMOTED_AT_ONCE} FOR UPDATE SKIP LOCKED))"""
+# Outcomes are looked up in a JSON object, not joined: a join can turn quadratic when the statistics are stale.
+_GIVEN = "WITH given AS MATERIALIZED (SELECT CAST(:outcomes AS jsonb) AS by_id)"
+_OUTCOME = "((SELECT by_id FROM given) -> id::text)"
+_OURS = f"""id = ANY(ARRAY(SELECT id FROM tocsin_queue WHERE id = ANY(CAST(:ids AS bigint[]))
+    AND token = ({_OUTCOME} ->> 0)::bigint AND {base.UNDISTURBED} FOR UPDATE SKIP LOCKED))"""
+_ARCHIVE = f"""{_GIVEN}, gone AS (
+        DELETE FROM tocsin_queue WHERE {_OURS} RETURNING {base.CARRIED}, {_OUTCOME} AS outcome)
+    INSERT INTO tocsin_history ({base.CARRIED}, state, missed, finished_at, result)
+    SELECT {base.CARRIED}, 'succeeded', 0, greatest((outcome ->> 1)::bigint, started_at), outcome ->> 2 FROM gone"""
+_MARK = f"""{_GIVEN} UPDATE tocsin_queue SET {base.SUCCEEDED_IN_QUEUE},
+    finished_at = greatest(({_OUTCOME} ->> 1)::bigint, started_at), result = {_OUTCOME} ->> 2 WHERE {_OURS}"""
 
 
-def _by_index(conn: Connection, statement: str, parameters: Any) -> Any:
+def _by_task(columns: str, limit: str, condition: str = "") -> str:
+    # As a range, so that only the index with the task in it gives this order.
+    return f"""SELECT {columns} FROM unnest({_TASKS}) AS wanted(name), LATERAL (
+        SELECT {base.HEAD_COLUMNS} FROM tocsin_queue WHERE {base.READY_IN_QUEUE} {condition}
+            AND task >= wanted.name COLLATE "C" AND task <= wanted.name COLLATE "C"
+        ORDER BY task, niceness, queue_at, id LIMIT {limit}) AS urgent {base.URGENT_FIRST} LIMIT {limit}"""
+
+
+def _claim(source: str) -> str:
+    return f"""UPDATE tocsin_queue SET {base.CLAIMED} WHERE id = ANY(ARRAY(
+        SELECT id {source} AND bucket IS NULL AND {base.not_paused(f"= ANY({_TASKS})")}
+        {base.URGENT_FIRST} LIMIT :limit FOR UPDATE SKIP LOCKED)) RETURNING {base.RUN_COLUMNS}"""
+
+
+_CLAIM = _claim(_IN_ORDER)
+# Chosen first and locked afterwards, since each lock is a write. Twice as many, as another worker may hold some.
+_CLAIM_BY_TASK = _claim(
+    f"""FROM tocsin_queue WHERE id = ANY(ARRAY({_by_task("id", "2 * :limit", "AND bucket IS NULL")}))
+        AND state || '' = 'ready' AND (owner IS NULL OR owner = :owner)"""
+)
+
+
+def _execute(conn: Connection, statement: str, parameters: Mapping[str, object]) -> Any:
     """A cursor on the result of `statement`. Binding on the client lets several statements share a round trip."""
     from psycopg import ClientCursor
 
-    raw: Any = conn.connection.dbapi_connection
-    cursor = ClientCursor(raw).execute(_BY_INDEX + statement, parameters)
+    cursor = ClientCursor(driver_of(conn)).execute(_BY_INDEX + in_pyformat(statement), parameters)
     while cursor.nextset():
         pass
     return cursor
 
 
-def _parameters(namespace: str, claim: Claim) -> dict[str, object]:
-    return claim._asdict() | {"namespace": namespace, "tasks": _tasks_json(claim.tasks)}
+@lru_cache(maxsize=64)
+def _text_array(names: tuple[str, ...]) -> str:
+    # JSON's quoting serves, as a name has no control characters.
+    return "{" + ",".join(json.dumps(name, ensure_ascii=False) for name in names) + "}"
 
 
-class _Fast(FastPath):
-    def claim(self, conn: Connection, namespace: str, claim: Claim) -> list[Values]:
-        statements = f"{_PROMOTE}; {_CLAIM}" if claim.promoting else _CLAIM
-        return list(_by_index(conn, statements, _parameters(namespace, claim)).fetchall())
-
-    def succeed(self, conn: Connection, successes: Sequence[Success]) -> int:
-        outcomes = {success.id: success[1:] for success in successes}
-        parameters = {"outcomes": dumps(outcomes), "ids": f"{{{','.join(map(str, outcomes))}}}"}
-        return int(_by_index(conn, _SUCCEED, parameters).rowcount)
+def _fetch(conn: Connection, statement: str, claim: Claim) -> list[Values]:
+    return list(_execute(conn, statement, claim._asdict() | {"tasks": _text_array(claim.tasks)}).fetchall())
 
 
 class PostgreSQLClaiming(Claiming):
-    fast = _Fast()
+    def heads(self, conn: Connection, claim: Claim) -> Sequence[Values]:
+        return _fetch(conn, base.heads_sql(), claim)
 
-    def ready(self, conn: Connection, namespace: str, claim: Claim) -> list[Values]:
-        return list(_by_index(conn, _READY, _parameters(namespace, claim)).fetchall())
+    def most_urgent(self, conn: Connection, claim: Claim) -> Sequence[Values]:
+        in_order = f"SELECT {base.HEAD_COLUMNS} {_IN_ORDER} {base.URGENT_FIRST} LIMIT :limit"
+        return _fetch(conn, _by_task(base.HEAD_COLUMNS, ":limit") if claim.by_task else in_order, claim)
+
+    def claim(self, conn: Connection, claim: Claim) -> Sequence[Values]:
+        statement = _CLAIM_BY_TASK if claim.by_task else _CLAIM
+        return _fetch(conn, f"{_PROMOTE}; {statement}" if claim.promoting else statement, claim)
 
     def promote(self, conn: Connection, namespace: str, now: int) -> None:
-        _by_index(conn, _PROMOTE, {"namespace": namespace, "due_by": now})
+        _execute(conn, _PROMOTE, {"namespace": namespace, "due_by": now})
+
+    def succeed(self, conn: Connection, successes: Sequence[Success], *, archive: bool) -> int:
+        outcomes = {success.id: success[1:] for success in successes}
+        parameters = {"outcomes": dumps(outcomes), "ids": f"{{{','.join(map(str, outcomes))}}}"}
+        return int(_execute(conn, _ARCHIVE if archive else _MARK, parameters).rowcount)

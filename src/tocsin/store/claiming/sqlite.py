@@ -1,73 +1,74 @@
 """Claims on SQLite."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from sqlalchemy import Connection
 
 from tocsin.model.rows import dumps
-from tocsin.store.claiming.base import (
-    CARRIED,
-    PROMOTED_AT_ONCE,
-    RUN_COLUMNS,
-    Claim,
-    Claiming,
-    FastPath,
-    Success,
-    claimable,
-    claimed,
-)
+from tocsin.store.claiming import base
+from tocsin.store.claiming.base import Claim, Claiming, Success
 from tocsin.store.dialects.batches import Values, batches
 from tocsin.store.dialects.sql import driver_of
 
-_RUN_JSON = f"json_group_array(json_array({RUN_COLUMNS}))"
-_READY = f"""FROM tocsin_queue INDEXED BY tocsin_queue_ready
-    WHERE namespace = :namespace AND task IN (SELECT value FROM json_each(:tasks))
-        AND {claimable(":owner", ":due_by")}"""
-_URGENT = "ORDER BY niceness, queue_at, id LIMIT :limit"
-_CLAIM = f"""UPDATE tocsin_queue SET {claimed(":owner", ":token", ":host", ":now")}
-    WHERE id IN (SELECT id {_READY} AND bucket IS NULL {_URGENT})"""
-# Not RETURNING, which would hold the write lock until Python had fetched the last row.
-_CLAIMED = f"SELECT {_RUN_JSON} FROM tocsin_queue WHERE owner = :owner AND token = :token"
-# A trigger on the history deletes each row from the queue, which keeps this to one statement.
-_SUCCEED = f"""INSERT INTO tocsin_history ({CARRIED}, state, missed, finished_at, result)
-    SELECT {", ".join(f"q.{name}" for name in CARRIED.split(", "))}, 'succeeded', 0,
-           max(json_extract(value, '$[2]'), started_at), json_extract(value, '$[3]')
-    FROM json_each(?) CROSS JOIN tocsin_queue AS q ON q.id = json_extract(value, '$[0]')
-    WHERE token = json_extract(value, '$[1]') AND cancelling = 0"""
+_AMONG_TASKS = "IN (SELECT value FROM json_each(:tasks))"
 _PROMOTE = f"""UPDATE tocsin_queue SET state = 'ready' WHERE id IN (
     SELECT id FROM tocsin_queue INDEXED BY tocsin_queue_timed
-    WHERE namespace = ? AND state = 'timed' AND queue_at <= ? ORDER BY queue_at LIMIT {PROMOTED_AT_ONCE})"""
-_tasks_json = lru_cache(maxsize=16)(dumps)
+    WHERE namespace = ? AND state = 'timed' AND queue_at <= ? ORDER BY queue_at LIMIT {base.PROMOTED_AT_ONCE})"""
+_GIVEN = f"q.id = json_extract(value, '$[0]') AND token = json_extract(value, '$[1]') AND {base.UNDISTURBED}"
+_FINISHED_AT, _RESULT = "max(json_extract(value, '$[2]'), started_at)", "json_extract(value, '$[3]')"
+# A trigger on the history deletes each row from the queue, which keeps this to one statement.
+_ARCHIVE = f"""INSERT INTO tocsin_history ({base.CARRIED}, state, missed, finished_at, result)
+    SELECT q.{base.CARRIED.replace(", ", ", q.")}, 'succeeded', 0, {_FINISHED_AT}, {_RESULT}
+    FROM json_each(?) CROSS JOIN tocsin_queue AS q ON {_GIVEN}"""
+_MARK = f"""UPDATE tocsin_queue AS q SET {base.SUCCEEDED_IN_QUEUE}, finished_at = {_FINISHED_AT}, result = {_RESULT}
+    FROM json_each(?) WHERE {_GIVEN}"""
+
+_tasks_json = lru_cache(maxsize=64)(dumps)
 
 
-def _parameters(namespace: str, claim: Claim) -> dict[str, object]:
-    return claim._asdict() | {"namespace": namespace, "tasks": _tasks_json(claim.tasks)}
+def _urgent(columns: str, by_task: bool, condition: str = "") -> str:
+    return f"""SELECT {columns} FROM tocsin_queue INDEXED BY tocsin_queue_{"task" if by_task else "next"}
+        WHERE {base.READY_IN_QUEUE} AND task {_AMONG_TASKS} {condition} {base.URGENT_FIRST} LIMIT :limit"""
 
 
-class _Fast(FastPath):
-    def claim(self, conn: Connection, namespace: str, claim: Claim) -> list[Values]:
-        raw, parameters = driver_of(conn), _parameters(namespace, claim)
-        if claim.promoting:
-            raw.execute("PRAGMA synchronous = NORMAL")  # if this is lost it is simply done again, so skip the wait
-            try:
-                raw.execute(_PROMOTE, (namespace, claim.due_by))
-            finally:
-                raw.execute("PRAGMA synchronous = FULL")
-        raw.execute(_CLAIM, parameters)
-        return list(json.loads(raw.execute(_CLAIMED, parameters).fetchall()[0][0]))
+def _fetch(conn: Connection, columns: str, query: str, parameters: Mapping[str, object]) -> list[Values]:
+    """As one JSON value, since the driver gives up the GIL at every row."""
+    whole = f"SELECT json_group_array(json_array({columns})) FROM ({query})"
+    return list(json.loads(driver_of(conn).execute(whole, parameters).fetchall()[0][0]))
 
-    def succeed(self, conn: Connection, successes: Sequence[Success]) -> int:
-        return sum(driver_of(conn).execute(_SUCCEED, (document,)).rowcount for _, document in batches(successes))
+
+def _parameters(claim: Claim) -> dict[str, object]:
+    return claim._asdict() | {"tasks": _tasks_json(claim.tasks)}
 
 
 class SQLiteClaiming(Claiming):
-    fast = _Fast()
+    def heads(self, conn: Connection, claim: Claim) -> Sequence[Values]:
+        return _fetch(conn, base.HEAD_COLUMNS, base.heads_sql("INDEXED BY tocsin_queue_next"), claim._asdict())
 
-    def ready(self, conn: Connection, namespace: str, claim: Claim) -> list[Values]:
-        query = f"SELECT {_RUN_JSON} FROM (SELECT * {_READY} {_URGENT})"
-        return list(json.loads(driver_of(conn).execute(query, _parameters(namespace, claim)).fetchall()[0][0]))
+    def most_urgent(self, conn: Connection, claim: Claim) -> Sequence[Values]:
+        return _fetch(conn, base.HEAD_COLUMNS, _urgent(base.HEAD_COLUMNS, claim.by_task), _parameters(claim))
+
+    def claim(self, conn: Connection, claim: Claim) -> Sequence[Values]:
+        if claim.promoting:
+            self.promote(conn, claim.namespace, claim.due_by)
+        chosen = _urgent("id", claim.by_task, f"AND bucket IS NULL AND {base.not_paused(_AMONG_TASKS)}")
+        parameters = _parameters(claim)
+        driver_of(conn).execute(f"UPDATE tocsin_queue SET {base.CLAIMED} WHERE id IN ({chosen})", parameters)
+        # Not RETURNING, which would hold the write lock until Python had fetched the last row.
+        return _fetch(
+            conn, base.RUN_COLUMNS, "SELECT * FROM tocsin_queue WHERE owner = :owner AND token = :token", parameters
+        )
 
     def promote(self, conn: Connection, namespace: str, now: int) -> None:
-        driver_of(conn).execute(_PROMOTE, (namespace, now))
+        raw = driver_of(conn)
+        raw.execute("PRAGMA synchronous = NORMAL")  # if this is lost it is simply done again, so skip the wait
+        try:
+            raw.execute(_PROMOTE, (namespace, now))
+        finally:
+            raw.execute("PRAGMA synchronous = FULL")
+
+    def succeed(self, conn: Connection, successes: Sequence[Success], *, archive: bool) -> int:
+        statement = _ARCHIVE if archive else _MARK
+        return sum(driver_of(conn).execute(statement, (document,)).rowcount for _, document in batches(successes))

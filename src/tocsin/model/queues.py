@@ -1,0 +1,54 @@
+"""The names of queues and pools, and which queues an instance serves."""
+
+import re
+from collections.abc import Mapping
+from math import inf
+
+from tocsin._util.sizes import is_name
+from tocsin.errors import BadInput, short_repr
+
+MAX_QUEUE_NAME = 100
+OTHERS = "*"
+Served = dict[str, int | None]  # by queue: the most slots that it may take, or none for no limit of its own
+
+
+def check_name(name: object, what: str = "queue") -> str:
+    if not isinstance(name, str) or not is_name(name) or len(name) > MAX_QUEUE_NAME or set(name) & set(",:*"):
+        advice = f"give up to {MAX_QUEUE_NAME} characters, with no comma, colon or *, and no blanks around them"
+        raise BadInput(f"bad {what} {short_repr(name)}: {advice}")
+    return name
+
+
+def read_served(value: object) -> Served:
+    """From a dict, a list of names, or text such as "mail:20,ocr:0,*"."""
+    if isinstance(value, str):
+        value = [part for part in value.split(",") if part.strip()]
+    if isinstance(value, list | tuple) and all(isinstance(part, str) for part in value):
+        pairs = [
+            (name.strip(), most.strip() if colon else None) for name, colon, most in (p.partition(":") for p in value)
+        ]
+    elif isinstance(value, Mapping):
+        pairs = [*value.items()]
+    else:
+        pairs = []
+    if not pairs:
+        raise BadInput(f"{short_repr(value)} names no queue: write it like 'mail:20,*'")
+    served: Served = {}
+    for name, most in pairs:
+        if name in served:
+            raise BadInput(f"the queue {name!r} is given twice")
+        served[name if name == OTHERS else check_name(name)] = _read_slots(name, most)
+    return served
+
+
+def _read_slots(name: str, most: object) -> int | None:
+    if isinstance(most, str) and re.fullmatch(r"[0-9]{1,9}", most):
+        return int(most)
+    if most is None or (type(most) is int and most >= 0):
+        return most
+    raise BadInput(f"bad slots {short_repr(most)} for the queue {short_repr(name)}: give a whole number, 0 or more")
+
+
+def slots_for(served: Served | None, queue: str) -> float:
+    most = None if served is None else served.get(queue, served.get(OTHERS, 0))
+    return inf if most is None else most

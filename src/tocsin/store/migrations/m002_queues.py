@@ -1,0 +1,127 @@
+"""Format 2. It only adds, so release 1.0 goes on working until `finish`. No statement rewrites a large table."""
+
+from typing import Any
+
+from alembic.operations import Operations
+from sqlalchemy import BigInteger, Column, Integer, MetaData, String, Table, Text, inspect, text
+from sqlalchemy.dialects.mysql import LONGTEXT
+from sqlalchemy.schema import CreateTable
+
+Name = String(255).with_variant(String(255, collation="C"), "postgresql")
+Label = String(100).with_variant(String(100, collation="C"), "postgresql")
+Word = String(32)
+Document = Text().with_variant(LONGTEXT(), "mysql", "mariadb")
+MYSQL: dict[str, Any] = {"mysql_engine": "InnoDB", "mysql_charset": "utf8mb4", "mysql_collate": "utf8mb4_bin"}
+
+
+def upgrade(op: Operations) -> None:
+    """MySQL cannot roll back DDL, so there each step may have been done by an attempt that was interrupted."""
+    is_mysql = op.get_context().dialect.name == "mysql"
+    if op.get_context().dialect.name == "postgresql":
+        # All at once and in the order of a use case's own locks, which leaves live workers little to deadlock with.
+        op.execute("LOCK TABLE tocsin_instances, tocsin_queue, tocsin_buckets, tocsin_history")
+    for table in _new_tables():
+        op.execute(CreateTable(table, if_not_exists=True))
+    for name, columns in _new_columns().items():
+        present = _names(op, "columns", name)
+        for column in columns:
+            if column.name not in present:
+                op.add_column(name, column)
+    for name, columns_of_index, where in _new_indexes(is_mysql):
+        table_name = f"tocsin_{name.partition('_')[0]}"
+        if f"tocsin_{name}" not in _names(op, "indexes", table_name):
+            condition = text(where) if where else None
+            op.create_index(
+                f"tocsin_{name}",
+                table_name,
+                columns_of_index.split(),
+                sqlite_where=condition,
+                postgresql_where=condition,
+            )
+    if not op.get_context().opts.get("version_has_key"):
+        _give_the_version_a_key(op)
+
+
+def finish(op: Operations) -> None:
+    """Once release 1.0 is gone: drop the index that only it uses, and the tags of the runs that it pruned."""
+    if op.get_context().as_sql or "tocsin_queue_ready" in _names(op, "indexes", "tocsin_queue"):
+        op.drop_index("tocsin_queue_ready", "tocsin_queue")
+    op.execute(
+        "DELETE FROM tocsin_tags WHERE run_id > 0 AND NOT EXISTS (SELECT 1 FROM tocsin_queue WHERE id = run_id) "
+        "AND NOT EXISTS (SELECT 1 FROM tocsin_history WHERE id = run_id) {}".format(
+            f"LIMIT {2**62}" if op.get_context().dialect.name == "mysql" else ""  # or `sql_safe_updates` refuses it
+        )
+    )
+
+
+def _names(op: Operations, what: str, table: str) -> set[str]:
+    if op.get_context().as_sql:
+        return set()
+    return {item["name"] for item in getattr(inspect(op.get_bind()), f"get_{what}")(table)}
+
+
+def _new_tables() -> list[Table]:
+    holds: list[Column[Any]] = [
+        Column("namespace", String(100), primary_key=True),
+        Column("kind", Word, primary_key=True),
+        Column("name", Name, primary_key=True),
+        Column("since", BigInteger, nullable=False),
+        Column("actor", Name),
+    ]
+    tags: list[Column[Any]] = [
+        Column("run_id", BigInteger, primary_key=True, autoincrement=False),
+        Column("tag", Label, primary_key=True),
+        Column("namespace", String(100), nullable=False),
+        Column("listed_at", BigInteger, nullable=False),
+    ]
+    return [Table("tocsin_holds", MetaData(), *holds, **MYSQL), Table("tocsin_tags", MetaData(), *tags, **MYSQL)]
+
+
+def _new_columns() -> dict[str, list[Column[Any]]]:
+    def queue() -> Column[str]:
+        return Column("queue", Label, nullable=False, server_default="default")
+
+    return {
+        "tocsin_instances": [Column("format", Integer), Column("queues", Document)],
+        "tocsin_queue": [
+            queue(),
+            Column("pool", Word),
+            *(Column(name, BigInteger) for name in ("review_by", "follower", "finished_at")),
+            Column("result", Document),
+        ],
+        "tocsin_buckets": [
+            queue(),
+            Column("niceness", Integer, nullable=False, server_default="0"),
+            Column("served_at", BigInteger, nullable=False, server_default="0"),
+            Column("waits_for", Word),
+        ],
+        "tocsin_history": [queue()],
+    }
+
+
+def _new_indexes(is_mysql: bool) -> list[tuple[str, str, str | None]]:
+    """Each one's name, columns and condition. MySQL has no partial indexes, so there the state is a column."""
+    state = "state" if is_mysql else ""
+    return [
+        ("queue_next", f"namespace {state} queue niceness queue_at id", "state = 'ready'"),
+        ("queue_task", f"namespace {state} queue task niceness queue_at id", "state = 'ready'"),
+        *([] if is_mysql else [("queue_succeeded", "namespace queue_at", "state = 'succeeded'")]),
+        ("queue_expiring", "job namespace expires_at", "job IS NULL AND expires_at IS NOT NULL"),
+        ("buckets_turn", "namespace queue niceness served_at", "opens_at IS NOT NULL"),
+        ("history_queue", "namespace queue listed_at id", "queue <> 'default'"),
+        ("tags_listed", "tag namespace listed_at run_id", None),
+    ]
+
+
+def _give_the_version_a_key(op: Operations) -> None:
+    """Replication and some managed servers need one on every table."""
+    context = op.get_context()
+    if not context.as_sql and inspect(op.get_bind()).get_pk_constraint("tocsin_version")["constrained_columns"]:
+        return
+    if context.dialect.name == "sqlite":
+        op.execute("ALTER TABLE tocsin_version RENAME TO tocsin_version_1")
+        op.execute("CREATE TABLE tocsin_version (version INTEGER NOT NULL PRIMARY KEY, oldest_reader INTEGER NOT NULL)")
+        op.execute("INSERT INTO tocsin_version SELECT version, oldest_reader FROM tocsin_version_1")
+        op.execute("DROP TABLE tocsin_version_1")
+    else:
+        op.execute("ALTER TABLE tocsin_version ADD PRIMARY KEY (version)")
