@@ -51,6 +51,9 @@ def run(
     targets: options.Targets = None,
     only: Annotated[Role | None, Option(case_sensitive=False, help="Only plan runs, or only work on them.")] = None,
     tasks: Annotated[list[str] | None, Option(metavar="A,B", help="Work on these tasks only.")] = None,
+    queues: Annotated[
+        list[str] | None, Option(metavar="A:N,B,*", help="Serve these queues only, each with at most N slots.")
+    ] = None,
     processes: Annotated[
         int, Option(min=1, max=MAX_PROCESSES, metavar="N", help="Run this many supervised processes.")
     ] = 1,
@@ -73,6 +76,8 @@ def run(
     grace: Annotated[str | None, _setting("--grace", "DURATION", "How long stopping waits for runs.")] = None,
     retention: Annotated[str | None, _setting("--retention", "DURATION", "How long history is kept.")] = None,
     bus: Annotated[str | None, _setting("--bus", "URL", "Wake workers through this RabbitMQ.")] = None,
+    host: Annotated[str | None, _setting("--host", "NAME", "This machine's name in the store.")] = None,
+    defaults: Annotated[str | None, _setting("--defaults", "JSON", "Options for tasks that do not set them.")] = None,
     child: Annotated[int, Option(hidden=True)] = 0,
 ) -> None:
     """Run the jobs and tasks of the targets until stopped."""
@@ -80,7 +85,8 @@ def run(
         raise BadInput(f"--once exits when the due runs are done, so it takes no {'--web' if web else '--processes'}")
     flags: dict[str, Any] = {"store": store, "namespace": namespace, "name": name, "tz": tz, "slots": slots}
     flags |= {"lease": lease, "grace": grace, "retention": retention, "bus": bus, "notify": notify or None}
-    flags |= {"tasks": ",".join(tasks) if tasks else None}
+    flags |= {"tasks": ",".join(tasks) if tasks else None, "queues": ",".join(queues) if queues else None}
+    flags |= {"host": host, "defaults": defaults}
     if only is not None:
         flags |= {"plan": only is Role.plan, "work": only is Role.work}
     if child > 1 and only is None:
