@@ -110,3 +110,29 @@ def test_the_celery_example_reaches_a_worker(run_example, processes, queue):
 def test_bad_values_are_refused(make):
     with pytest.raises(BadInput):
         make()
+
+
+def test_a_double_slash_is_the_default_virtual_host(run_once, broker, channel, queue):
+    channel.queue_declare(queue, durable=True)
+    assert run_once(Amqp(f"{broker.rstrip('/')}//", routing_key=queue)).state == "succeeded"
+
+
+REPORTS = """
+from celery import shared_task
+
+@shared_task(name="{queue}", queue="{queue}", priority=7, time_limit=60, ignore_result=True)
+def report(): ...
+"""
+
+
+def test_celery_sends_as_beat_does(run_once, broker, channel, queue, tmp_path, monkeypatch):
+    (tmp_path / f"{queue.replace('-', '_')}.py").write_text(REPORTS.format(queue=queue))
+    monkeypatch.syspath_prepend(tmp_path)
+    channel.queue_declare(queue, durable=True)
+    brokers = [f"amqp://127.0.0.1:{free_port()}/", broker]
+    sender = celery.Celery(broker=brokers, include=[queue.replace("-", "_")], set_as_current=False)
+    sender.conf.task_default_queue = f"{queue}-default"
+    assert run_once(Celery(sender, queue)).state == "succeeded"
+    _, properties, _ = channel.basic_get(queue, auto_ack=True)
+    assert (properties.priority, properties.headers["timelimit"][0]) == (7, 60)
+    assert properties.headers["ignore_result"] is True

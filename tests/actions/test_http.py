@@ -2,6 +2,8 @@ import base64
 import itertools
 import json
 import logging
+import os
+import sys
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 from urllib.parse import unquote
@@ -153,3 +155,20 @@ def test_the_example_resumes_from_the_last_token_after_a_kill(store, make_app, p
     calls = [call for call in server.calls if call.headers["X-Cron-Run"] == run_id]
     assert [call.query.get("continuation") for call in calls] == [None, ["1"], ["2"], ["2"], ["3"]]
     assert json.loads(calls[-1].body) == {"batch": 500}
+
+
+@pytest.mark.parametrize("scheme", ["socks5", "socks"])
+def test_an_unusable_proxy_matters_only_to_the_calls_that_need_it(run_once, server, monkeypatch, scheme):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setitem(sys.modules, "socksio", None)
+    monkeypatch.setenv("ALL_PROXY", f"{scheme}://me:hunter2@127.0.0.1:1")
+    refused = run_once(Http(server.url), name="proxied", retry=1)
+    assert "NO_PROXY" in refused.reason and "hunter2" not in str(refused.errors)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    assert run_once(Http(server.url), name="direct").state == "succeeded"
+
+
+def test_a_key_for_asymmetric_signatures_is_no_secret():
+    with pytest.raises(BadInput, match="asymmetric"):
+        Http("http://127.0.0.1/", secret="whsk_" + "A" * 44)

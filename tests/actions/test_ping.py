@@ -69,3 +69,12 @@ def test_a_bad_url_is_refused_where_it_is_given(app, url):
     with pytest.raises(BadInput, match="bad ping URL of the job 'work'") as refusal:
         app.declare("work", "task", "@daily", ping=url)
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("answer", ["OK (not found)", "OK (rate limited)"])
+def test_a_ping_that_healthchecks_ignores_has_failed(app, server, caplog, answer):
+    server.reply = lambda call: (200, {}, [answer.encode()])
+    app.job("@daily", name="work", ping=f"{server.url}/hunter2", run_on_start=True)(lambda: None)
+    app.tick()
+    wait_for(lambda: caplog.text.count(answer) == 2)
+    assert "hunter2" not in caplog.text

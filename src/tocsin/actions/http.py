@@ -174,6 +174,8 @@ def _checked_headers(headers: object) -> dict[str, str]:
 
 
 def _signer(secret: str) -> Webhook:
+    if isinstance(secret, str) and secret.strip().startswith(("whsk_", "whpk_")):
+        raise BadInput("bad secret: whsk_ and whpk_ are keys for asymmetric signatures; give a whsec_ secret")
     try:
         return Webhook(secret.strip())
     except Exception:  # the library has no common base for its errors

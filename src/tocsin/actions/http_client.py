@@ -1,9 +1,11 @@
 """Sends one HTTP request, and keeps its URL, which may be a secret, out of logs and errors."""
 
 import logging
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
 from typing import NamedTuple
+from urllib.request import getproxies, proxy_bypass
 
 import httpx2
 
@@ -62,9 +64,25 @@ async def send(request: httpx2.Request, connect_seconds: float) -> Reply:
     """Over the network. The caller limits how long the reply may take."""
     request.extensions["timeout"] = httpx2.Timeout(None, connect=connect_seconds).as_dict()
     try:
-        return await exchange(httpx2.AsyncClient(verify=_tls()), request)
+        return await exchange(_client(request.url), request)
     except httpx2.HTTPError as error:
         raise TocsinError(f"no reply from {origin(request.url)}: {summary(error)}") from None
+
+
+def _client(url: httpx2.URL) -> httpx2.AsyncClient:
+    """The client refuses to start if any proxy in the environment is unusable, even one that is not for this URL."""
+    with suppress(ImportError, ValueError, httpx2.InvalidURL):
+        return httpx2.AsyncClient(verify=_tls())
+    proxies = {} if proxy_bypass(url.netloc.decode()) else getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    try:
+        address = proxy and (proxy if "://" in proxy else f"http://{proxy}")
+        return httpx2.AsyncClient(verify=_tls(), trust_env=False, proxy=address)
+    except ImportError:
+        why = "is a SOCKS proxy: install socksio"
+    except (ValueError, httpx2.InvalidURL):
+        why = "is no http://, https:// or socks5:// URL: mend it"
+    raise TocsinError(f"the environment's proxy for {origin(url)} {why}, or name the host in NO_PROXY")
 
 
 async def exchange(client: httpx2.AsyncClient, request: httpx2.Request) -> Reply:

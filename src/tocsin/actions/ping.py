@@ -17,6 +17,8 @@ SUFFIXES = {"run.started": "/start", "run.succeeded": "", "run.failed": "/fail"}
 PING_SECONDS = 10.0
 EXIT_SECONDS = 5.0
 MAX_PENDING = 10_000
+# Healthchecks answers these with status 200.
+_IGNORED = (b"OK (not found)", b"OK (rate limited)")
 
 
 class Pinger:
@@ -76,3 +78,5 @@ async def _send(url: httpx2.URL) -> None:
         reply = await http_client.send(httpx2.Request("GET", url), PING_SECONDS)
     if not reply.ok:
         raise TocsinError(f"{http_client.origin(url)} answered {reply}")
+    if (body := reply.body.strip()) in _IGNORED:
+        raise TocsinError(f"{http_client.origin(url)} ignored it, and answered {body.decode()}")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from tocsin._util.extras import needs_extra
 from tocsin._util.log import log
@@ -47,6 +47,8 @@ def parameters(url: object) -> Any:
     except (ValueError, TypeError, SyntaxError, AttributeError, OSError) as error:
         # What pika says it got may be a key's password.
         raise BadInput(f"bad AMQP URL: {str(error).partition(', but got')[0]}") from None
+    if parts.path.startswith("//"):  # Celery's spelling of the virtual host "/"
+        found.virtual_host = unquote(parts.path[1:])
     if found.heartbeat is None:
         found.heartbeat = HEARTBEAT_SECONDS
     if found.blocked_connection_timeout is None:

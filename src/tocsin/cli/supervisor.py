@@ -52,7 +52,9 @@ class Supervisor:
         self._stopping |= number in _STOPS
         for child in self._children:
             if child.process is not None:
-                child.process.send_signal(number)
+                # Windows cannot send SIGINT, but there the children share the console and get Ctrl-C themselves.
+                with suppress(ValueError):
+                    child.process.send_signal(number)
 
     def _keep(self, child: _Child) -> bool:
         if child.process is None:

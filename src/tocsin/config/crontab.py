@@ -134,8 +134,10 @@ def _unquoted(value: str) -> str:
 
 
 def _why_not_as(user: str) -> str | None:
-    import pwd
-
+    try:
+        import pwd
+    except ImportError:
+        return "commands run only on a POSIX system"
     try:
         uid = pwd.getpwnam(user).pw_uid
     except KeyError:

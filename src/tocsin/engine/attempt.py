@@ -2,18 +2,20 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from tocsin._util.sizes import Sizes
 from tocsin.engine.catalog import Entry
-from tocsin.errors import TocsinError
+from tocsin.errors import ClaimLost, TocsinError
 from tocsin.handlers.app import App, Wrap
 from tocsin.model.policy import Policy
 from tocsin.model.rows import RunRow
 from tocsin.ops import finish
 from tocsin.store.database import Store
+from tocsin.store.handler_transaction import follow_savepoints
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -39,6 +41,7 @@ class Attempt:
     coroutine: "asyncio.Task[Any] | None" = None
     output: tuple[str, int | None] | None = None
     has_ended = False  # its outcome may be in the store before its slot is free
+    has_lost_claim = False  # the store has said so; a handler may raise `ClaimLost` for other reasons
     _in_transaction = False
 
     def __init__(self, run: RunRow, entry: Entry, policy: Policy, env: AttemptEnvironment) -> None:
@@ -82,21 +85,32 @@ class Attempt:
         self.run.checkpoint = text
 
     def store_checkpoint(self, text: str | None) -> None:
-        self.env.store.write(lambda db: finish.save(db, self.run, text), atomic=False)
+        try:
+            self.env.store.write(lambda db: finish.save(db, self.run, text), atomic=False)
+        except ClaimLost:
+            self.has_lost_claim = True
+            raise
 
     @contextmanager
     def transaction(self) -> Iterator["Connection"]:
         if self._in_transaction:
             raise TocsinError("current().transaction() is already open; use conn.begin_nested() inside it")
-        limit, checkpoint = self.lease / 3, self.run.checkpoint
-        self._in_transaction = True
+        checkpoint, self._in_transaction = self.run.checkpoint, True
         try:
             with self.env.store.handler_transaction(
-                limit, lambda db: finish.save(db, self.run, self.run.checkpoint)
+                self.lease / 3, lambda db: finish.save(db, self.run, self.run.checkpoint), self.look_for_stop
             ) as conn:
+                follow_savepoints(conn, self._remember_checkpoint)
                 yield conn
-        except BaseException:
+        except BaseException as error:
             self.run.checkpoint = checkpoint
+            if isinstance(error, ClaimLost):
+                # A child's transaction may have reached another store. This raises if the claim is really lost.
+                self.store_checkpoint(checkpoint)
+                raise TocsinError("current().transaction() reached a database that does not hold this run") from error
             raise
         finally:
             self._in_transaction = False
+
+    def _remember_checkpoint(self) -> Callable[[], None]:
+        return partial(setattr, self.run, "checkpoint", self.run.checkpoint)

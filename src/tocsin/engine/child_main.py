@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -14,8 +15,8 @@ from tocsin.config.import_overrides import import_overrides
 from tocsin.engine import invoke
 from tocsin.engine.attempt import Attempt, AttemptEnvironment
 from tocsin.engine.catalog import Entry
-from tocsin.engine.child_process import Address, ChildRequest, find_member
-from tocsin.errors import TocsinError, summary
+from tocsin.engine.child_process import Address, ChildRequest, OptionsRequest, find_member
+from tocsin.errors import ClaimLost, TocsinError, summary
 from tocsin.handlers.app import App, Wrap
 from tocsin.handlers.handler import Handler, every_handler
 from tocsin.handlers.wraps import as_wrap
@@ -23,6 +24,8 @@ from tocsin.model.policy import load_policy
 from tocsin.rules.outcomes import Outcome
 from tocsin.store.database import Store
 from tocsin.store.location import Location
+
+_one_at_a_time = threading.Lock()
 
 
 def main(descriptor: int) -> None:
@@ -51,7 +54,8 @@ def main(descriptor: int) -> None:
 
 def _rebuild(request: ChildRequest, pipe: Connection) -> Attempt:
     task = _find_task(request)
-    store = Store(Location(request.store or "memory"), request.namespace, None, request.lease)
+    options = partial(_ask, pipe, OptionsRequest()) if request.has_engine else None
+    store = Store(Location(request.store or "memory", options), request.namespace, None, request.lease, create=False)
     env = AttemptEnvironment(task.app, store, request.sizes, tuple(_find_wraps(request, task.app)), request.lease)
     entry = Entry(task, request.policy, request.pipes)
     attempt = _ChildAttempt(request.run, entry, load_policy(request.policy, request.run.policy), env)
@@ -59,17 +63,25 @@ def _rebuild(request: ChildRequest, pipe: Connection) -> Attempt:
     return attempt
 
 
+def _ask(pipe: Connection, request: object) -> Any:
+    with _one_at_a_time:
+        pipe.send(request)
+        reply = pipe.recv()
+    if isinstance(reply, TocsinError):
+        raise reply
+    return reply
+
+
 class _ChildAttempt(Attempt):
     pipe: Connection
     in_memory: bool
-    _one_at_a_time = threading.Lock()
 
     def store_checkpoint(self, text: str | None) -> None:
-        with self._one_at_a_time:
-            self.pipe.send(text)
-            error = self.pipe.recv()
-        if error is not None:
-            raise error
+        try:
+            _ask(self.pipe, text)
+        except ClaimLost:
+            self.has_lost_claim = True
+            raise
 
     def transaction(self) -> Any:
         if self.in_memory:

@@ -1,6 +1,7 @@
 """`process=True`, in the parent: starts `child_main`, stores its checkpoints and waits for its outcome."""
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -14,12 +15,14 @@ from typing import Any, NamedTuple
 from tocsin._util.sizes import Sizes
 from tocsin.engine import invoke
 from tocsin.engine.attempt import Attempt
-from tocsin.errors import BadInput, TocsinError, short_repr
+from tocsin.errors import BadInput, StoreError, TocsinError, short_repr, summary
 from tocsin.handlers.handler import importable
+from tocsin.handlers.signals import Fail
 from tocsin.handlers.tasks import Task, handler_of
 from tocsin.model.definitions import Pipe as TaskPipe
 from tocsin.model.rows import RunRow
 from tocsin.rules.outcomes import Outcome
+from tocsin.store.urls import as_text
 
 WATCH_SECONDS = 0.05
 # With the parent's path from the start, so that a file in the current folder shadows no module that we need.
@@ -44,11 +47,18 @@ class ChildRequest(NamedTuple):
     sizes: Sizes
     lease: float
     store: str | None
+    has_engine: bool  # then the URL is not enough, and the child asks how to connect
     namespace: str
     settings: dict[str, Any]
 
 
+class OptionsRequest:
+    """The child asks how the store's engine connects."""
+
+
 def run_in_child(attempt: Attempt) -> Outcome:
+    if sys.platform == "win32":
+        raise Fail("process=True needs a POSIX system")
     request = _request(attempt)
     ours, theirs = Pipe()
     with ours, theirs:
@@ -81,11 +91,23 @@ def _await_outcome(attempt: Attempt, pipe: Connection, child: "subprocess.Popen[
             attempt.output = pipe.recv()
             return message
         try:
-            attempt.store_checkpoint(message)
-            pipe.send(None)
+            if isinstance(message, OptionsRequest):
+                pipe.send_bytes(_engine_options(attempt))
+            else:
+                attempt.store_checkpoint(message)
+                pipe.send(None)
         except TocsinError as error:
             pipe.send(error)
     return invoke.timed_out(attempt) if attempt.stop_reason == "timeout" else Outcome("interrupted")
+
+
+def _engine_options(attempt: Attempt) -> bytes:
+    location = attempt.env.store.location
+    try:
+        return pickle.dumps(location.engine_options())
+    except Exception as error:  # an SSLContext, for one, cannot be passed on
+        why = location.scrub(summary(error))
+        raise StoreError(f"a child process cannot connect as the store's engine does: {why}") from None
 
 
 def _vanished(child: "subprocess.Popen[bytes]") -> Outcome:
@@ -96,7 +118,7 @@ def _vanished(child: "subprocess.Popen[bytes]") -> Outcome:
 
 def _request(attempt: Attempt) -> ChildRequest:
     env, location = attempt.env, attempt.env.store.location
-    url = None if location.in_memory else location.url.render_as_string(hide_password=False)
+    url = None if location.in_memory else as_text(location.url)
     return ChildRequest(
         sys.argv,
         _address(importable(attempt.entry.handler.function)),
@@ -107,6 +129,7 @@ def _request(attempt: Attempt) -> ChildRequest:
         env.sizes,
         env.lease,
         url,
+        location.has_engine,
         env.store.namespace,
         env.app.child_settings(url or "memory", env.store.namespace) if env.app else {},
     )

@@ -119,7 +119,7 @@ class Instance:
             self._start(self.recorder, self._bulky_recorder, self.dispatcher)
 
     def problems(self) -> list[Finding]:
-        found = [service.problem() for service in self._services]
+        found = [self.transactions.store.problem(), *(service.problem() for service in self._services)]
         return [problem for problem in (*found, self.runner.loop_problem(), self.runner.fault) if problem]
 
     def _start(self, *services: Service) -> None:

@@ -102,7 +102,8 @@ def _returned(attempt: Attempt, value: object) -> Outcome:
 
 
 def raised(attempt: Attempt, error: BaseException) -> Outcome:
-    if isinstance(error, ClaimLost) or (attempt.noticed and attempt.stop_reason in ("shutdown", "lease")):
+    is_lost = isinstance(error, ClaimLost) and attempt.has_lost_claim
+    if is_lost or (attempt.noticed and attempt.stop_reason in ("shutdown", "lease")):
         return Outcome("interrupted")
     if isinstance(error, Skip):
         return Outcome("skipped", reason=_why(error))

@@ -51,7 +51,7 @@ class TransactionRunner:
                 options = replace(options, parked=options.parked | {name: why})
         work.events += [PendingEvent("job.paused", name, text=why) for name, why in options.parked.items()]
         if host:
-            host.on_commit(lambda: self._after_commit(work))
+            host.on_commit(lambda: self._after_commit(work), next(iter(work.audit), None))
         else:
             self._after_commit(work)
         return result

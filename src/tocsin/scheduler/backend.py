@@ -20,8 +20,6 @@ from tocsin.store.location import Location
 from tocsin.store.session import Session
 
 T = TypeVar("T")
-# A frozen process loses its locks this long after its lease, well within the five seconds that G3 allows.
-LOCK_SLACK_SECONDS = 2
 
 
 @dataclass
@@ -68,15 +66,15 @@ class Backend:
         settings = self.configuration.settings
         location = self.sandbox or Location(self.configuration.engine or settings.store)
         namespace = f"sandbox-{uuid4().hex}" if self.sandbox else settings.namespace
-        idle_limit = settings.lease.total_seconds() + LOCK_SLACK_SECONDS
-        store = Store(location, namespace, self.clock, idle_limit, create=self.configuration.creates_store)
+        lease = settings.lease.total_seconds()
+        store = Store(location, namespace, self.clock, lease, create=self.configuration.creates_store)
         bus = None if settings.bus is None or self.sandbox else open_bus(settings.bus, namespace)
         return TransactionRunner(store, TransactionOptions(settings.sizes, settings.plan, {}), self.events.publish, bus)
 
     def _publish_missing(self, connection: object = None) -> None:
         """Calls see this program's tasks and declared jobs even if it was never started."""
         transactions, catalog = self.transactions, self.declarations.current.catalog
-        if self._published is catalog:
+        if self._published is catalog or (connection is None and self.store.is_locked_by_caller):
             return
         transactions.options.local_schedules = catalog.local_schedules
         if catalog.entries or catalog.manifest.jobs:

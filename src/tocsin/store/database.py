@@ -6,59 +6,70 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
+from copy import copy
+from functools import partial
 from typing import TypeVar
 
 from sqlalchemy import Connection, Engine
-from sqlalchemy.exc import DBAPIError, IntegrityError, SQLAlchemyError
+from sqlalchemy.exc import SQLAlchemyError
 
 from tocsin.errors import BadInput, NotFound, StoreError
-from tocsin.store import migrate
+from tocsin.model.findings import Finding
+from tocsin.store import joining, migrate
 from tocsin.store.clock import Clock, StoreClock
-from tocsin.store.handler_transaction import guarded
-from tocsin.store.host_transaction import HANDLER_ACTIONS, HostTransaction, adapt, run_all
+from tocsin.store.commit_poller import CommitPoller
+from tocsin.store.dialects.sql import driver_of, errors_of
+from tocsin.store.failures import MAX_LOST_INSERTS, cause_of, failure, is_lost_insert
+from tocsin.store.handler_transaction import HANDLERS, Turns, guarded, open_transaction
+from tocsin.store.host_transaction import HostTransaction, after_commit
 from tocsin.store.location import Location
+from tocsin.store.pools import Pools, allow_waits
 from tocsin.store.session import Session
 
 T = TypeVar("T")
 RETRY_SECONDS = 60
-MAX_LOST_INSERTS = 20
+MIGRATION_SECONDS = 3600
+# A frozen process loses its locks this long after its lease, well within the five seconds that G3 allows.
+LOCK_SLACK_SECONDS = 2
 
 _stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
 
 
 class Store:
-    """`idle_limit` is how long a frozen process may hold locks. With `create=False` a missing store is an error."""
+    """`lease` sets how long it waits for a silent server. With `create=False` a missing store is an error."""
 
     def __init__(
-        self, location: Location, namespace: str, clock: Clock | None, idle_limit: float, *, create: bool = True
+        self, location: Location, namespace: str, clock: Clock | None, lease: float, *, create: bool = True
     ) -> None:
         self.location = location
         self.dialect = location.dialect
         self.has_one_writer = self.dialect.one_writer
         self.namespace = namespace
         self.clock = StoreClock(clock)
-        self._idle_limit = idle_limit
+        self.is_open = False
+        self._idle_limit = lease + LOCK_SLACK_SECONDS
         self._create = create
-        self._migrated = False
-        self._engine = location.pool()
-        self._process = os.getpid()
+        self._pools = Pools(location, lease)
         # Threads of one process wait here, which is quicker than polling SQLite's own lock.
         self._write_lock = threading.RLock() if self.dialect.one_writer else None
-        weakref.finalize(self, _close_if_ours, self._engine, self._process)
-        _stores.add(self)
+        self._make_pools()
 
     def with_own_pool(self) -> "Store":
         """The same store through a pool of its own, which no handler can exhaust."""
-        other = Store(self.location, self.namespace, None, self._idle_limit, create=self._create)
-        other.clock, other._migrated = self.clock, self._migrated
-        if self._process == os.getpid():
-            other._write_lock = self._write_lock
+        self._notice_fork()
+        other = copy(self)
+        other._make_pools()  # noqa: SLF001
         return other
 
     def close(self) -> None:
         self._notice_fork()
-        self._engine.dispose()
+        _close_if_ours(self._process, self._engine, self._handlers_engine)
+
+    def problem(self) -> Finding | None:
+        if (silence := self._pools.silence()) is None:
+            return None
+        return Finding(f"the store {self.location.name} has not replied for {silence:.0f} s", "store_silent")
 
     @property
     def engine(self) -> Engine:
@@ -66,12 +77,22 @@ class Store:
         return self._engine
 
     @property
+    def is_locked_by_caller(self) -> bool:
+        """Whether this code runs in a handler's transaction that holds the only write lock."""
+        return self.has_one_writer and open_transaction() is not None
+
+    @property
     def poll_seconds(self) -> float:
         return self.dialect.poll_seconds
 
     def read(self, work: Callable[[Session], T]) -> T:
         self.open()
-        return self._run(work, writes=self.location.in_memory, atomic=False)
+        if not self.location.in_memory:
+            return self._run(work, writes=False, atomic=False)
+        # In memory a writer shuts out readers, so a handler reads through the transaction that it has open.
+        if (conn := open_transaction()) is not None and conn.engine is self._handlers_engine:
+            return self._with_retry(lambda _: work(self.session(conn)))
+        return self._run(work, writes=True, atomic=True)
 
     def write(self, work: Callable[[Session], T], *, atomic: bool = True) -> T:
         """`work` may be called more than once. Only a single statement may do without `atomic`."""
@@ -80,59 +101,39 @@ class Store:
 
     def host_transaction(self, connection: object) -> HostTransaction | None:
         """None for a connection in autocommit, which has no transaction to keep several writes whole."""
-
-        def is_transactional(conn: Connection) -> bool:
-            self.location.check_joined(conn)
-            if HANDLER_ACTIONS in conn.get_execution_options() or _holds_sqlite_transaction(conn):
-                return True
-            return not conn.dialect.detect_autocommit_setting(conn.connection.dbapi_connection)  # type: ignore[arg-type]
-
-        host = adapt(connection)
-        return host if host.execute(is_transactional) else None
+        return joining.host_transaction(self, connection, self._poller)
 
     def join(self, host: HostTransaction, work: Callable[[Session], T]) -> T:
         """Do `work` in the caller's transaction."""
-        return host.execute(lambda conn: self._join(host, conn, work))
-
-    def _join(self, host: HostTransaction, conn: Connection, work: Callable[[Session], T]) -> T:
-        driver = conn.dialect.loaded_dbapi
-        try:
-            if self.dialect.one_writer:
-                if not _holds_sqlite_transaction(conn):
-                    self.open()
-                elif not self._migrated:  # the caller may hold the only write lock, so no other connection will do
-                    migrate.upgrade(conn, self.dialect)
-                self.dialect.lock_mark(conn, self.namespace, "joined")
-                return work(self._session(conn, retried=False))
-            self.open()
-            if not conn.in_transaction():
-                conn.begin()
-            db = self._session(conn, retried=False)
-            if self.dialect.mixes_snapshots and HANDLER_ACTIONS not in conn.get_execution_options():
-                db.read_outside = self.read
-            for _ in range(MAX_LOST_INSERTS):
-                with suppress(IntegrityError, driver.IntegrityError), host.savepoint():
-                    return work(db)
-                db.retried = True
-            return work(db)
-        except (SQLAlchemyError, driver.Error) as error:
-            raise self._failure(error) from None
+        return joining.join(self, host, work)
 
     @contextmanager
-    def handler_transaction(self, limit: float, last: Callable[[Session], object]) -> Iterator[Connection]:
+    def handler_transaction(
+        self, limit: float, last: Callable[[Session], object], is_stopped: Callable[[], bool]
+    ) -> Iterator[Connection]:
         """Around a handler's code, for `limit` seconds, then `last`. It is not retried, and errors pass through."""
         self.open()
-        conn = self._with_retry(lambda _: self._begun(max(limit, self._idle_limit)))
-        with conn:
+        self._notice_fork()
+        begin = partial(self._with_retry, lambda _: self._begin_for_handler(limit))
+        with self._turns.take(begin, is_stopped) as conn:
             try:
-                with guarded(conn, self.dialect, limit):
+                with allow_waits(conn, limit), guarded(conn, self.dialect, limit):
                     yield conn
-                last(self._session(conn, retried=False))
-                self._with_retry(lambda _: conn.connection.dbapi_connection.commit())  # type: ignore[union-attr]
-            except BaseException:
+                try:
+                    last(self.session(conn))
+                    # On a server a failed commit has rolled back, and a second one would pass for a success.
+                    commit = driver_of(conn).commit
+                    self._with_retry(lambda _: commit()) if self.has_one_writer else commit()
+                except errors_of(conn) as error:
+                    raise failure(self.location, error) from None
+            except BaseException as error:
+                if self.dialect.is_read_only(cause_of(error)):
+                    self._pools.reconnect()
                 conn.invalidate()
                 raise
-            run_all(conn.get_execution_options()[HANDLER_ACTIONS])
+            actions = after_commit(conn).take()
+        for action in actions:
+            action()
 
     def listen(self, hear: Callable[[str], None], stop: threading.Event) -> None:
         if self.location.in_memory:
@@ -152,23 +153,47 @@ class Store:
 
     def open(self) -> None:
         """Create or upgrade the tables, once."""
-        if self._migrated:
+        if self.is_open:
             return
         version, path = self.format(), self.location.path
         if version == 0 and not self._create:
             raise NotFound(f"there is no store at {self.location.name}: run a job there first, or `tocsin migrate`")
         if path is not None and not path.parent.is_dir():
             raise BadInput(f"bad store {self.location.name}: the folder {path.parent} does not exist")
+        self._run(lambda db: self.check_fitness(db.conn, is_new=version == 0), writes=False, atomic=False)
         if version < migrate.LATEST:
-            self._run(lambda db: migrate.upgrade(db.conn, self.dialect), writes=True, atomic=True)
-        self._migrated = True
+            self._run(self._upgrade, writes=True, atomic=True)
+        self.is_open = True
+
+    def check_fitness(self, conn: Connection, *, is_new: bool) -> None:
+        if why := self.dialect.unfitness(conn, is_new=is_new):
+            raise StoreError(f"the store {self.location.name} cannot be used: {why}")
+
+    def session(self, conn: Connection, *, retried: bool = False) -> Session:
+        return Session(conn, self.dialect, self.namespace, self.clock, retried)
+
+    def _upgrade(self, db: Session) -> None:
+        with allow_waits(db.conn, MIGRATION_SECONDS):
+            migrate.upgrade(db.conn, self.dialect)
+
+    def _make_pools(self) -> None:
+        """Handlers' transactions have their own, so that they keep no call waiting."""
+        self._engine, self._handlers_engine = self._pools.create(), self._pools.create()
+        self._start_in_this_process()
+        _stores.add(self)
+
+    def _start_in_this_process(self) -> None:
+        self._process = os.getpid()
+        self._turns, self._poller = Turns(self.has_one_writer), CommitPoller(weakref.WeakMethod(self.read))
+        weakref.finalize(self, _close_if_ours, self._process, self._engine, self._handlers_engine)
 
     def _notice_fork(self) -> None:
-        """The connections and the lock belong to the process that we were forked from."""
+        """The connections and the locks belong to the process that we were forked from."""
         if self._process != os.getpid():
             self._engine.dispose(close=False)
-            self._process, self._write_lock = os.getpid(), self._write_lock and threading.RLock()
-            weakref.finalize(self, _close_if_ours, self._engine, self._process)
+            self._handlers_engine.dispose(close=False)
+            self._write_lock = self._write_lock and threading.RLock()
+            self._start_in_this_process()
 
     def _run(self, work: Callable[[Session], T], *, writes: bool, atomic: bool) -> T:
         def attempt(tries: int) -> T:
@@ -178,7 +203,7 @@ class Store:
                     if atomic:
                         conn.begin()
                         self.dialect.begin(conn, self._idle_limit)
-                    result = work(self._session(conn, retried=tries > 0))
+                    result = work(self.session(conn, retried=tries > 0))
                     if atomic:
                         conn.commit()
                 except BaseException as error:
@@ -188,15 +213,19 @@ class Store:
 
         return self._with_retry(attempt)
 
-    def _begun(self, idle_limit: float) -> Connection:
-        conn = self.engine.connect().execution_options(**{HANDLER_ACTIONS: list[object]()})
+    def _begin_for_handler(self, limit: float) -> Connection | None:
+        conn = None
         try:
+            conn = self._handlers_engine.connect().execution_options(**{HANDLERS: True})
             conn.begin()
-            self.dialect.begin(conn, idle_limit)
+            self.dialect.begin(conn, max(limit, self._idle_limit))
         except BaseException as error:
-            self._clean_up(conn, error)
-            conn.close()
-            raise
+            if conn is not None:
+                self._clean_up(conn, error)
+                conn.close()
+            if not self.dialect.is_contention(cause_of(error)):
+                raise
+            return None
         return conn
 
     def _clean_up(self, conn: Connection, error: BaseException) -> None:
@@ -218,36 +247,25 @@ class Store:
             try:
                 return attempt(tries)
             except (SQLAlchemyError, driver.Error) as error:
-                cause = _cause(error)
-                # Another transaction inserted the same name or key first; the next try finds its row.
-                lost_inserts += (lost := isinstance(cause, driver.IntegrityError))
-                again = lost_inserts < MAX_LOST_INSERTS if lost else self.dialect.is_contention(cause)
+                if is_lost_insert(error):
+                    again = (lost_inserts := lost_inserts + 1) < MAX_LOST_INSERTS
+                elif self.dialect.is_read_only(cause_of(error)):
+                    self._pools.reconnect()
+                    again = tries == 0
+                else:
+                    again = self.dialect.is_contention(cause_of(error))
                 if not again or time.monotonic() > deadline:
-                    raise self._failure(error) from None
+                    is_locked = self.has_one_writer and self.dialect.is_contention(cause_of(error))
+                    advice = "If this code has a transaction open on that database, pass it as connection="
+                    raise failure(self.location, error, advice * is_locked) from None
             tries += 1
             time.sleep(random.uniform(0.0005, 0.0015))
 
-    def _session(self, conn: Connection, *, retried: bool) -> Session:
-        return Session(conn, self.dialect, self.namespace, self.clock, retried)
 
-    def _failure(self, error: BaseException) -> StoreError:
-        cause = " ".join(str(_cause(error)).partition("\nDETAIL")[0].split())[:500]
-        if self.dialect.is_contention(_cause(error)) and self.dialect.one_writer:
-            cause += ". If this code has a transaction open on that database, pass it as connection="
-        return StoreError(f"the store {self.location.name} failed: {self.location.scrub(cause)}")
-
-
-def _holds_sqlite_transaction(conn: Connection) -> bool:
-    return bool(getattr(conn.connection.driver_connection, "in_transaction", False))
-
-
-def _cause(error: BaseException) -> BaseException:
-    return error.orig if isinstance(error, DBAPIError) and error.orig is not None else error
-
-
-def _close_if_ours(engine: Engine, process: int) -> None:
+def _close_if_ours(process: int, *engines: Engine) -> None:
     if process == os.getpid():
-        engine.dispose()
+        for engine in engines:
+            engine.dispose()
 
 
 def _before_fork() -> None:

@@ -1,86 +1,116 @@
 """The caller's own transaction, given as `connection=`."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from functools import partial
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, Protocol, TypeVar
-from weakref import WeakKeyDictionary
 
 from sqlalchemy import Connection, event
 from sqlalchemy.exc import UnboundExecutionError
 
-from tocsin.errors import BadInput, short_repr
+from tocsin.errors import BadInput
+from tocsin.model.rows import AuditRow
 
 T = TypeVar("T")
-Actions = list[Callable[[], None]]
-# Marks the connection of `current().transaction()`, and holds what is to follow its commit.
-HANDLER_ACTIONS = "tocsin_after_commit"
+Action = Callable[[], None]
 
-_waiting: "WeakKeyDictionary[object, Actions]" = WeakKeyDictionary()  # by connection or session
+_after_commit: "weakref.WeakKeyDictionary[Connection, AfterCommit]" = weakref.WeakKeyDictionary()
 
 
 class HostTransaction(Protocol):
     """A transaction that someone else will end. Each kind of connection has an adapter."""
 
     def execute(self, statements: Callable[[Connection], T]) -> T: ...
+
     def savepoint(self) -> AbstractContextManager[object]: ...
-    def on_commit(self, action: Callable[[], None]) -> None: ...
+
+    def on_commit(self, action: Action, entry: AuditRow | None) -> None:
+        """Call `action` once what was just written is committed. `entry` is an audit entry among that, if any."""
 
 
-def adapt(connection: Any) -> HostTransaction:
+def adapt_sqlalchemy(connection: Any) -> HostTransaction | None:
     if isinstance(connection, Connection):
-        return _OnConnection(connection)
+        return OnConnection(connection)
     from sqlalchemy.orm import Session, scoped_session
 
     if isinstance(connection, Session | scoped_session):
-        return _OnSession(connection() if isinstance(connection, scoped_session) else connection)
+        try:
+            return OnConnection(connection.connection())
+        except UnboundExecutionError:
+            advice = 'give session.connection(bind_arguments={"mapper": Model})'
+            raise BadInput(f"bad connection: the session is bound to no single database, so {advice}") from None
     if hasattr(connection, "run_sync") or type(connection).__name__ == "async_scoped_session":
         raise BadInput("an async connection or session needs the awaitable form of the call: await ….aio(…)")
-    raise BadInput(f"bad connection {short_repr(type(connection).__name__)}: give a SQLAlchemy Connection or Session")
+    return None
 
 
-def run_all(actions: Actions) -> None:
-    while actions:
-        actions.pop(0)()
-
-
-class _OnConnection:
+class OnConnection:
     def __init__(self, conn: Connection) -> None:
         self._conn = conn
 
     def execute(self, statements: Callable[[Connection], T]) -> T:
-        return statements(self._conn)
+        if not (schemas := self._conn.get_execution_options().get("schema_translate_map")):
+            return statements(self._conn)
+        try:  # the map is for the caller's tables
+            return statements(self._conn.execution_options(schema_translate_map=None))
+        finally:
+            self._conn.execution_options(schema_translate_map=schemas)
 
-    def savepoint(self) -> AbstractContextManager[object]:
-        return self._conn.begin_nested()
-
-    def on_commit(self, action: Callable[[], None]) -> None:
-        """A bare connection can only tell us just before it commits."""
-        actions = self._conn.get_execution_options().get(HANDLER_ACTIONS)
-        (_actions_of(self._conn, "commit", "rollback") if actions is None else actions).append(action)
-
-
-class _OnSession(_OnConnection):
-    def __init__(self, session: Any) -> None:
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        nested = self._conn.begin_nested()
         try:
-            super().__init__(session.connection())
-        except UnboundExecutionError:
-            advice = 'give session.connection(bind_arguments={"mapper": Model})'
-            raise BadInput(f"bad connection: the session is bound to no single database, so {advice}") from None
-        self._session = session
+            yield
+        except BaseException:
+            with suppress(Exception):  # a deadlock on MySQL takes the savepoint with it, and is the error to tell
+                nested.rollback()
+            raise
+        nested.commit()
 
-    def on_commit(self, action: Callable[[], None]) -> None:
-        """A session can tell us afterwards, when whoever we wake will see the rows."""
-        if self._session.bind is self._conn:  # the transaction may be someone else's to end
-            super().on_commit(action)
-        else:
-            # Only the connection's commit is the outermost: the session also reports those of savepoints.
-            super().on_commit(partial(_actions_of(self._session, "after_commit", "after_rollback").append, action))
+    def on_commit(self, action: Action, entry: AuditRow | None) -> None:
+        after_commit(self._conn).actions.append(action)
 
 
-def _actions_of(target: object, commit: str, rollback: str) -> Actions:
-    if target not in _waiting:
-        actions = _waiting[target] = []
-        event.listen(target, commit, lambda _: run_all(actions))
-        event.listen(target, rollback, lambda _: actions.clear())
-    return _waiting[target]
+class AfterCommit:
+    """The actions that wait for a connection's commit. Rolling back to a savepoint drops those that came after it."""
+
+    def __init__(self, conn: Connection) -> None:
+        self.actions: list[Action] = []
+        self._savepoints: list[int] = []  # how many actions there were at each
+        for name in ("rollback", "rollback_twophase"):
+            event.listen(conn, name, lambda *_: self.take())
+        event.listen(conn, "savepoint", lambda *_: self._savepoints.append(len(self.actions)))
+        event.listen(conn, "release_savepoint", lambda *_: self._leave_savepoint())
+        event.listen(conn, "rollback_savepoint", lambda *_: self._roll_back_savepoint())
+        # SQLAlchemy's `commit` event comes before the commit, which may yet fail, and it has none for afterwards.
+        for name in ("_commit_impl", "_commit_twophase_impl"):
+            setattr(conn, name, self._followed(weakref.WeakMethod(getattr(conn, name))))
+
+    def _followed(self, method: Callable[[], Any]) -> Callable[..., None]:
+        def commit(*args: object) -> None:
+            try:
+                method()(*args)
+            except BaseException:
+                self.take()
+                raise
+            for action in self.take():
+                action()
+
+        return commit
+
+    def take(self) -> list[Action]:
+        actions, self.actions, self._savepoints = self.actions, [], []
+        return actions
+
+    def _leave_savepoint(self) -> int:
+        """One that we never saw is older than every action."""
+        return self._savepoints.pop() if self._savepoints else 0
+
+    def _roll_back_savepoint(self) -> None:
+        del self.actions[self._leave_savepoint() :]
+
+
+def after_commit(conn: Connection) -> AfterCommit:
+    if conn not in _after_commit:
+        _after_commit[conn] = AfterCommit(conn)
+    return _after_commit[conn]

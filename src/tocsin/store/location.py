@@ -1,154 +1,127 @@
-"""From what a user gives as `store` to pools of connections."""
+"""From what a user gives as `store` to connections."""
 
 import sqlite3
-import time
 import uuid
 import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Engine, QueuePool, create_engine, event
-from sqlalchemy.exc import ArgumentError, DisconnectionError
+from sqlalchemy import Engine
 
-from tocsin._util.extras import needs_extra
+from tocsin._util.log import log
 from tocsin.errors import BadInput, unknown
+from tocsin.store import engines
 from tocsin.store.dialects.base import Dialect
 from tocsin.store.dialects.mysql import MySQL
 from tocsin.store.dialects.postgres import PostgreSQL
+from tocsin.store.dialects.server import Options, Server
 from tocsin.store.dialects.sqlite import SQLite
-from tocsin.store.urls import EXAMPLES, parse_store_url
+from tocsin.store.urls import EXAMPLES, name_of, parse_store_url
 
-_DIALECTS: dict[str, Dialect] = {
+DIALECTS: dict[str, Dialect] = {
     "sqlite": SQLite(),
     "postgresql": PostgreSQL(),
     "postgres": PostgreSQL(),
     "mysql": MySQL(),
     "mariadb": MySQL(),
 }
-_STORE = "tocsin_store"  # on a connection that is known to reach it
-_OF_ASYNC_DRIVERS = ("async_fallback", "prepared_statement_cache_size", "statement_cache_size")
-_PING_AFTER_SECONDS = 0.9  # under the one second after which MySQL may have dropped an idle connection
+_SQLITE_OPTIONS = {"timeout", "isolation_level", "detect_types", "check_same_thread", "cached_statements"}
 
 
 class Location:
-    """Where the store is. Making one does no I/O."""
+    """Where the store is. Making one does no I/O. `options` stands in for an engine that another process has."""
 
-    def __init__(self, store: object) -> None:
+    def __init__(self, store: object, options: Callable[[], Options] | None = None) -> None:
         url = parse_store_url(store)
-        kind = url.drivername.lower().partition("+")[0]
-        if kind not in _DIALECTS:
-            raise BadInput(f"bad store URL: {unknown('database', kind, _DIALECTS)}")
+        kind, _, driver = url.drivername.lower().partition("+")
+        if kind not in DIALECTS:
+            raise BadInput(f"bad store URL: {unknown('database', kind, DIALECTS)}")
         if "@" in (url.host or ""):
             raise BadInput("bad store URL: write an @ in the password as %40")
-        self.dialect = _DIALECTS[kind]
+        if driver == "pysqlcipher":
+            raise BadInput("bad store: Tocsin cannot use SQLCipher, and would write the file unencrypted")
+        self.dialect = DIALECTS[kind]
         self.in_memory = kind == "sqlite" and url.database in (None, "", ":memory:")
+        engine = getattr(store, "sync_engine", store)
+        self._engine = engine if isinstance(engine, Engine) else None
+        # Whether `url` may not tell the whole way to the server.
+        self.has_engine = isinstance(self.dialect, Server) and bool(self._engine or options)
         if kind == "sqlite" and url.host:
             raise BadInput(
                 f"bad store URL 'sqlite://{url.host}': a file takes three slashes, as in sqlite:///tocsin.db"
             )
-        if kind in ("mysql", "mariadb") and not url.database:
+        if kind in ("mysql", "mariadb") and not url.database and not self.has_engine:
             raise BadInput(f"bad store URL: it names no database; {EXAMPLES}")
         self.path = None
+        ignored = url.query.keys() - _SQLITE_OPTIONS if kind == "sqlite" and "uri" not in url.query else ()
+        self.warnings = [unknown("option", name, _SQLITE_OPTIONS) for name in ignored]  # 1.0 did not refuse them
+        url = url.difference_update_query(ignored)
         if kind == "sqlite" and not self.in_memory and "uri" not in url.query:
             # Absolute, so that a later change of directory does not move the store.
             self.path = Path(url.database or "").expanduser().absolute()
             url = url.set(database=str(self.path))
-        if "ssl" in url.query and kind.startswith("postgres"):  # asyncpg's spelling
-            url = url.update_query_dict({"sslmode": str(url.query["ssl"])}).difference_update_query(["ssl"])
-        self.url = url.set(drivername=self.dialect.driver).difference_update_query(_OF_ASYNC_DRIVERS)
-        self.name = "memory" if self.in_memory else url.set(drivername=kind, query={}).render_as_string()
-        self._secrets = [str(secret) for secret in (url.password, url.query.get("password")) if secret]
-        self._identity = uuid.uuid4()
-        self._connect: Callable[[], Any] | None = None
-        if self.in_memory:
-            self._connect = self._memory()
-        elif (
-            isinstance(store, Engine)
-            and store.driver == self.dialect.driver.partition("+")[2]
-            and not store.dialect.is_async
-        ):
-            self._connect = lambda: _borrow(store)
+        self.url = url.set(drivername=self.dialect.driver)
+        self.name = "memory" if self.in_memory else name_of(url.set(drivername=kind))
+        self.identity = uuid.uuid4()
+        self._secrets: set[str] = set()
+        self._note_secrets({"password": url.password} | dict(url.query))
+        self._options = options
+        self._as_in_1_0: Options | None = None
+        self._kept: list[sqlite3.Connection] = []  # a database in memory lasts as long as one connection to it does
+        weakref.finalize(self, _close_all, self._kept)
 
     def scrub(self, message: str) -> str:
-        for secret in self._secrets:
+        for secret in sorted(self._secrets, key=len, reverse=True):
             message = message.replace(secret, "***")
         return message
 
-    def check_joined(self, conn: Connection) -> None:
-        """Refuse a caller's connection to another database, where no worker would ever find what is stored."""
-        kind = conn.dialect.name
-        if _DIALECTS.get(kind) is None or _DIALECTS[kind].driver != self.dialect.driver:
-            raise BadInput(f"connection= is to {kind}, but the store is {self.name}")
-        if conn.info.get(_STORE) == self._identity or not (self.in_memory or self.path):
-            return
-        file = conn.exec_driver_sql("PRAGMA database_list").all()[0].file
-        if not file:
-            raise BadInput("connection= is to a database in memory, which a scheduler cannot share: use a file")
-        if not (self.path and Path(file).resolve() == self.path.resolve()):
-            hint = ": in a test, give the connection's database to sandbox(app, store=…)" * self.in_memory
-            raise BadInput(f"connection= is to {file}, but the store is {self.name}{hint}")
-        conn.info[_STORE] = self._identity
+    def connect(self, arguments: Options, timeout: int) -> Any:
+        """A connection of our own driver. `arguments` are those that SQLAlchemy reads from `url`."""
+        if self.in_memory:
+            return self._connect_in_memory()
+        if self._engine and self._has_our_driver:
+            return engines.borrow(self._engine, self.dialect, timeout)
+        if not isinstance(self.dialect, Server):
+            arguments = arguments | {"check_same_thread": False}
+            return sqlite3.connect(**arguments)
+        options = self.engine_options(timeout) if self.has_engine else self.dialect.read_options(arguments, strict=True)
+        return self.dialect.connect(options, timeout)
 
-    def pool(self) -> Engine:
-        """Connections in autocommit, on which the dialect starts transactions itself."""
-        connecting = {"creator": self._connect} if self._connect else {}
-        try:
-            with needs_extra(self.dialect.extra or "", f"the store {self.name}"):
-                engine = create_engine(
-                    self.url,
-                    connect_args=self.dialect.connect_args(self.url),
-                    isolation_level="AUTOCOMMIT",
-                    hide_parameters=True,
-                    poolclass=QueuePool,
-                    pool_size=5,
-                    max_overflow=15,
-                    pool_use_lifo=True,
-                    pool_reset_on_return=None,
-                    **connecting,
+    def engine_options(self, timeout: int = 10) -> Options:
+        """How our driver connects as the user's engine would. They are read afresh, as a password may be a token."""
+        if self._options:
+            return self._note_secrets(self._options())
+        assert self._engine and isinstance(self.dialect, Server)
+        options = self._note_secrets(engines.options_of(self._engine, self.dialect, timeout))
+        if self._as_in_1_0 is None and not self._has_our_driver:
+            self._as_in_1_0 = self.dialect.find_tables_by_url(self.url, options, timeout)
+            if self._as_in_1_0:
+                log.warning(
+                    "the tables of %s are where its URL alone leads, as Tocsin 1.0 made them, so the engine's own "
+                    "schema is not used: stop Tocsin and move the tocsin_ tables there",
+                    self.name,
                 )
-        except (ArgumentError, TypeError, ValueError) as error:
-            raise BadInput(f"bad store URL {self.name}: {self.scrub(str(error))}") from None
-        event.listen(engine, "connect", self._prepare)
-        if self.dialect.clock_sql:
-            _ping_when_idle(engine)
-        return engine
+        return options | (self._as_in_1_0 or {})
 
-    def _prepare(self, raw: Any, record: Any) -> None:
-        record.info[_STORE] = self._identity
-        self.dialect.prepare(raw)
+    @property
+    def _has_our_driver(self) -> bool:
+        engine = self._engine
+        return engine is not None and self.dialect.driver.endswith(f"+{engine.driver}") and not engine.dialect.is_async
 
-    def _memory(self) -> Callable[[], Any]:
-        name, kept = f"file:/tocsin-{uuid.uuid4().hex}?vfs=memdb", list[sqlite3.Connection]()
-        weakref.finalize(self, lambda: kept[0].close() if kept else None)
+    def _note_secrets(self, options: Options) -> Options:
+        self._secrets = self._secrets | {str(value) for key, value in options.items() if "passw" in key and value}
+        return options
 
-        def connect() -> sqlite3.Connection:
-            if not kept:  # the database lasts as long as one connection to it does
-                kept.append(sqlite3.connect(name, uri=True, check_same_thread=False))
-            return sqlite3.connect(name, uri=True, check_same_thread=False)
-
-        return connect
+    def _connect_in_memory(self) -> sqlite3.Connection:
+        # Connections can share `memdb` from 3.36. Before that there is only the shared cache, which some builds omit.
+        sharing = "vfs=memdb" if sqlite3.sqlite_version_info >= (3, 36) else "mode=memory&cache=shared"
+        name = f"file:/tocsin-{self.identity.hex}?{sharing}"
+        if not self._kept:
+            self._kept.append(sqlite3.connect(name, uri=True, check_same_thread=False))
+        return sqlite3.connect(name, uri=True, check_same_thread=False)
 
 
-def _borrow(engine: Engine) -> Any:
-    """A connection made the host's way but kept in our pool, so that a busy application cannot starve a lease."""
-    pooled: Any = engine.raw_connection()
-    raw = pooled.dbapi_connection
-    pooled.detach()
-    pooled.dbapi_connection = None  # or collecting the wrapper would roll back and close what is now ours
-    raw.rollback()
-    return raw
-
-
-def _ping_when_idle(engine: Engine) -> None:
-    """A connection that the server has dropped is replaced unseen, at no cost to one in steady use."""
-    dialect = engine.dialect
-
-    @event.listens_for(engine, "checkout")
-    def ping(raw: Any, record: Any, _proxy: Any) -> None:
-        before, record.info["taken_at"] = record.info.get("taken_at", float("inf")), time.monotonic()
-        if time.monotonic() - before > _PING_AFTER_SECONDS:
-            try:
-                dialect.do_ping(raw)
-            except dialect.loaded_dbapi.Error as error:
-                raise DisconnectionError from error
+def _close_all(connections: list[sqlite3.Connection]) -> None:
+    for connection in connections:
+        connection.close()

@@ -73,8 +73,15 @@ def lock_lined_up(db: Session, job: str, limit: int | None) -> list[RunRow]:
 
 def with_key(db: Session, key: str) -> RunRow | None:
     query = db.select(queue, queue.c.dedupe_key == key)
-    # After losing a race, only a locking read sees the winner's row from inside a caller's REPEATABLE READ.
-    return next(iter(db.load(RunRow, query.with_for_update(read=True) if db.retried else query)), None)
+    held = db.load(RunRow, query)
+    if db.read_outside and (held or db.retried):
+        # A caller's snapshot may miss the run that has the key now, or show one that has finished since.
+        finished = select(history.c.id).where(history.c.id.in_([run.id for run in held]))
+        current, ended = db.read_outside(lambda now: (now.load(RunRow, query), now.column(finished)))
+        held = [run for run in held if run.id not in ended] or current
+        if ended and not held and db.retried and db.dialect.mixes_snapshots:
+            held = db.load(RunRow, query.with_for_update(read=True))  # the ended run hides the caller's own
+    return next(iter(held), None)
 
 
 def owned_by(db: Session, owner: int, tokens: Sequence[int] | None = None) -> list[RunRow]:

@@ -1,18 +1,17 @@
 """One connection for the length of one piece of work, bound to a namespace."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import fields
 from functools import cache, lru_cache
 from operator import attrgetter
 from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, Connection, Executable, Select, Table, literal_column, null, select
-from sqlalchemy.exc import SQLAlchemyError
 
 from tocsin.store.clock import StoreClock
 from tocsin.store.dialects.base import Dialect
 from tocsin.store.dialects.batches import Values
-from tocsin.store.dialects.sql import execute_raw
+from tocsin.store.dialects.sql import errors_of, execute_raw
 from tocsin.store.tables import ROW_TYPES, STORED_FIELDS
 
 T = TypeVar("T")
@@ -62,12 +61,13 @@ class Session:
         self.namespace = namespace
         self.clock = clock
         self.retried = retried
-        self.read_outside: Callable[[Callable[[Session], Any]], Any] | None = None  # see `current_ids`
+        # In a caller's transaction, whose snapshot may be old: reads what is committed now.
+        self.read_outside: Callable[[Callable[[Session], Any]], Any] | None = None
 
     @property
     def errors(self) -> tuple[type[Exception], ...]:
         """What a failing database raises."""
-        return SQLAlchemyError, self.conn.dialect.loaded_dbapi.Error
+        return errors_of(self.conn)
 
     def now(self) -> int:
         sql = self.dialect.clock_sql
@@ -92,19 +92,31 @@ class Session:
     def load(self, row_type: type[T], query: Select[Any]) -> list[T]:
         return [row_type(*values) for values in self.rows(query)]
 
-    def rows(self, query: Select[*tuple[Any, ...]]) -> Sequence[Values]:
+    def rows(self, query: "Select[*tuple[Any, ...]]") -> Sequence[Values]:
         return self.dialect.rows(self.conn, query)
 
     def column(self, query: Select[Any]) -> list[Any]:
         return [value for (value,) in self.rows(query)]
 
-    def current_ids(self, query: Select[Any]) -> set[int]:
+    def current_ids(self, query: Select[Any]) -> set[Any]:
         """Also those that were committed after the snapshot of a caller's transaction began.
 
         A locking read would see them too, but would lock the gaps around them until the caller commits.
         """
-        newer = self.read_outside(lambda db: db.column(query)) if self.read_outside else ()
-        return {*self.column(query), *newer}
+        outside = self.read_outside if self.dialect.mixes_snapshots else None
+        return {*self.column(query), *(outside(lambda db: db.column(query)) if outside else ())}
+
+    def lockable(self, table: Table, names: Collection[str]) -> list[str]:
+        """The names to lock, in order.
+
+        Where a caller's transaction would lock the gap around a missing row, and so deadlock with others that insert
+        there, those that have no row are left out.
+        """
+        if self.read_outside and self.dialect.mixes_snapshots:
+            query = select(table.c.name).where(self.ours(table))
+            found = (self.current_ids(query.where(self.among(table.c.name, piece))) for piece in chunks([*names]))
+            return sorted(set().union(*found))
+        return sorted(names)
 
     def scalar(self, query: Select[Any]) -> Any:
         return self.conn.execute(query).scalar()

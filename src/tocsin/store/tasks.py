@@ -19,9 +19,8 @@ def publish(db: Session, rows: Sequence[TaskRow]) -> None:
 
 
 def lock(db: Session, names: Collection[str], *, skip_locked: bool = False) -> list[TaskRow]:
-    queries = (
-        db.select(tasks, db.among(tasks.c.name, piece)).order_by(tasks.c.name) for piece in chunks(sorted(names))
-    )
+    pieces = chunks(db.lockable(tasks, names))
+    queries = (db.select(tasks, db.among(tasks.c.name, piece)).order_by(tasks.c.name) for piece in pieces)
     return [task for query in queries for task in db.load(TaskRow, query.with_for_update(skip_locked=skip_locked))]
 
 

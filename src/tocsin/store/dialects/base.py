@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from sqlalchemy import URL, ColumnElement, Connection, Engine, Select, Table
+from sqlalchemy import ColumnElement, Connection, Engine, Select, Table
 
 from tocsin.store.claiming.base import Claiming
 from tocsin.store.dialects.batches import Values
@@ -23,12 +23,13 @@ class Dialect(ABC):
     mixes_snapshots = False  # a caller's transaction may lock a row's newest version, and go on reading older ones
     poll_seconds = 0.8  # the most that a lost hint or a step of the clock costs
 
-    def connect_args(self, url: URL) -> dict[str, Any]:
-        return {}
+    @abstractmethod
+    def prepare(self, raw: Any) -> int | None:
+        """Set up a new connection of our own. Returns the server's id for it, unless a pooler is in between."""
 
     @abstractmethod
-    def prepare(self, raw: Any) -> None:
-        """Set up a new connection of our own."""
+    def unfitness(self, conn: Connection, *, is_new: bool) -> str | None:
+        """Why this database cannot hold a store, such as its version."""
 
     @abstractmethod
     def begin(self, conn: Connection, idle_limit: float) -> None:
@@ -37,6 +38,10 @@ class Dialect(ABC):
     @abstractmethod
     def is_contention(self, error: BaseException) -> bool:
         """Whether the transaction lost a race for a lock, and will likely pass if run again."""
+
+    @abstractmethod
+    def is_read_only(self, error: BaseException) -> bool:
+        """Whether a write was refused in a way that a new connection may not meet, as after a failover."""
 
     @abstractmethod
     def migration_lock(self, conn: Connection) -> AbstractContextManager[object]: ...
@@ -55,7 +60,7 @@ class Dialect(ABC):
     def among(self, column: ColumnElement[Any], values: Sequence[Any]) -> ColumnElement[bool]:
         """The condition that a column has one of many values."""
 
-    def rows(self, conn: Connection, query: Select[*tuple[Any, ...]]) -> Sequence[Values]:
+    def rows(self, conn: Connection, query: "Select[*tuple[Any, ...]]") -> Sequence[Values]:
         return conn.execute(query).all()
 
     def note_growth(self, conn: Connection, table: Table) -> None:  # noqa: B027

@@ -5,32 +5,81 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import URL, ColumnElement, Connection, Table, false, or_
+from sqlalchemy import ColumnElement, Connection, Table, false, or_
 
 from tocsin.errors import StoreError
 from tocsin.store.claiming.mysql import MySQLClaiming
-from tocsin.store.dialects.base import Dialect
+from tocsin.store.dialects import mysql_options
 from tocsin.store.dialects.batches import Values, batches, factor
+from tocsin.store.dialects.server import Place, Server
+from tocsin.store.dialects.sql import query
 
 _LONGEST_LIST = 900
-_LOCK_WAIT_TIMEOUT, _DEADLOCK = 1205, 1213
+_CHANGED_SINCE_SNAPSHOT, _LOCK_WAIT_TIMEOUT, _DEADLOCK = 1020, 1205, 1213
+_READ_ONLY = (1290, 1792, 1836)  # by the server's option, the session's, or the mode of InnoDB
 
 
-class MySQL(Dialect):
+def _dotted(version: Sequence[object]) -> str:
+    return ".".join(map(str, version))
+
+
+class MySQL(Server):
     driver = "mysql+pymysql"
     extra = "mysql"
     claiming = MySQLClaiming()
     mixes_snapshots = True  # in REPEATABLE READ, its default
     poll_seconds = 0.25  # it gives no hints
     clock_sql = "SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
+    waiting_methods = ("query", "commit", "rollback", "ping", "autocommit")
 
-    def connect_args(self, url: URL) -> dict[str, Any]:
-        notice_dead_peers = {"connect_timeout": 10, "read_timeout": 70, "write_timeout": 70}
-        return {key: value for key, value in notice_dead_peers.items() if key not in url.query} | {"charset": "utf8mb4"}
+    read_options = staticmethod(mysql_options.read)
+    defaults = staticmethod(mysql_options.defaults)
+    connect = staticmethod(mysql_options.connect)
+    describe = staticmethod(mysql_options.describe)
 
-    def prepare(self, raw: Any) -> None:
-        with raw.cursor() as cursor:
-            cursor.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+    def adopt(self, raw: Any) -> None:
+        if raw.charset != "utf8mb4":
+            raw.set_character_set("utf8mb4")
+
+    def prepare(self, raw: Any) -> int | None:
+        query(raw, "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        [(session,)] = query(raw, "SELECT CONNECTION_ID()")
+        return session if session == raw.thread_id() else None
+
+    def unfitness(self, conn: Connection, *, is_new: bool) -> str | None:
+        name, oldest = ("MariaDB", (10, 6)) if getattr(conn.dialect, "is_mariadb", False) else ("MySQL", (8, 0))
+        if (version := (conn.dialect.server_version_info or ())[:2]) < oldest:
+            return f"the server is {name} {_dotted(version)}, and Tocsin needs {_dotted(oldest)} or later"
+        return None
+
+    def fileno(self, raw: Any) -> int:
+        return int(raw._sock.fileno())  # noqa: SLF001
+
+    def busy_sessions(self, raw: Any) -> dict[int, float]:
+        busy = "SELECT id, time FROM information_schema.processlist WHERE command = 'Query' AND id <> CONNECTION_ID()"
+        return {session: seconds + 1 for session, seconds in query(raw, busy)}  # they are rounded down
+
+    def place(self, conn: Connection) -> Place:
+        names = "'hostname', 'port', 'read_only', 'innodb_read_only', 'wsrep_on', 'group_replication_group_name'"
+        rows = conn.exec_driver_sql(f"SHOW VARIABLES WHERE Variable_name IN ({names})")
+        found = {row[0]: row[1] for row in rows}
+        server = f"{found.pop('hostname', '')}:{found.pop('port', '')}"
+        is_one_of_many = any(value not in ("OFF", "", None) for value in found.values())
+        return Place(conn.exec_driver_sql("SELECT DATABASE()").scalar(), None, None if is_one_of_many else server)
+
+    @contextmanager
+    def carrying_any_text(self, conn: Connection) -> Iterator[None]:
+        # With `utf8`, which stops at three bytes, the driver sends an emoji and the server may store question marks.
+        if "tocsin_names" not in conn.info:
+            names = conn.exec_driver_sql("SELECT @@character_set_client, @@collation_connection").one()
+            conn.info["tocsin_names"] = tuple(names) if names[0] in ("utf8", "utf8mb3") else None
+        if theirs := conn.info["tocsin_names"]:
+            conn.exec_driver_sql("SET NAMES utf8mb4")
+        try:
+            yield
+        finally:
+            if theirs and not conn.invalidated:
+                conn.exec_driver_sql("SET NAMES %s COLLATE %s", theirs)
 
     def begin(self, conn: Connection, idle_limit: float) -> None:
         if conn.info.get("idle_limit") != idle_limit:
@@ -41,7 +90,10 @@ class MySQL(Dialect):
         conn.exec_driver_sql("BEGIN")
 
     def is_contention(self, error: BaseException) -> bool:
-        return bool(error.args) and error.args[0] in (_LOCK_WAIT_TIMEOUT, _DEADLOCK)
+        return bool(error.args) and error.args[0] in (_CHANGED_SINCE_SNAPSHOT, _LOCK_WAIT_TIMEOUT, _DEADLOCK)
+
+    def is_read_only(self, error: BaseException) -> bool:
+        return bool(error.args) and error.args[0] in _READ_ONLY
 
     @contextmanager
     def migration_lock(self, conn: Connection) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 import selectors
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -22,10 +23,12 @@ from sqlalchemy import (
     text,
 )
 
+from tocsin._util.log import log
 from tocsin.store.claiming.postgres import PostgreSQLClaiming
-from tocsin.store.dialects.base import Dialect
+from tocsin.store.dialects import postgres_options
 from tocsin.store.dialects.batches import Shape, Values, factored, on_conflict_update
-from tocsin.store.dialects.sql import execute_raw, in_pyformat
+from tocsin.store.dialects.server import Options, Place, Server
+from tocsin.store.dialects.sql import driver_of, execute_raw, in_pyformat, query
 
 CHANNEL = "tocsin"
 _MIGRATION_LOCK = 0x746F6373696E
@@ -38,6 +41,13 @@ _LOCK_MARK = text(
     "ON CONFLICT (namespace, name) DO UPDATE SET name = excluded.name"
 )
 _NOTIFY = f"SELECT pg_notify('{CHANNEL}', :payload)"
+_BUSY = """SELECT pid, coalesce(extract(epoch FROM clock_timestamp() - query_start), 'Infinity'::float8)
+    FROM pg_stat_activity WHERE usename = session_user AND datname = current_database()
+        AND pid <> pg_backend_pid() AND left(coalesce(state, ''), 4) <> 'idle'"""
+_PLACE = """SELECT CAST(current_database() AS text), CAST(CAST(to_regclass('tocsin_queue') AS oid) AS bigint),
+    CASE WHEN NOT pg_is_in_recovery() THEN CAST(extract(epoch FROM pg_postmaster_start_time()) AS text) END"""
+_STALE = "could not serialize access, as another transaction has stored that name since this one began"
+_CHECK_LISTENER_SECONDS = 15
 
 
 def _prepared(conn: Connection, sql: str, parameters: Mapping[str, Any]) -> Any:
@@ -49,6 +59,10 @@ def _prepared(conn: Connection, sql: str, parameters: Mapping[str, Any]) -> Any:
     if sql not in pooled.info:
         pooled.info[sql] = raw.cursor()
     return pooled.info[sql].execute(in_pyformat(sql), parameters, prepare=True)
+
+
+def _sqlstate(error: BaseException) -> str | None:
+    return getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)  # the second is psycopg2's
 
 
 def _ignore(_notice: object) -> None:
@@ -69,30 +83,58 @@ def _write_sql(table: Table, columns: tuple[str, ...], shape: Shape, mode: str, 
     )
 
 
-class PostgreSQL(Dialect):
+class PostgreSQL(Server):
     driver = "postgresql+psycopg"
     extra = "postgres"
     claiming = PostgreSQLClaiming()
     clock_sql = "SELECT CAST(extract(epoch FROM clock_timestamp()) * 1000000 AS bigint)"
+    waiting_methods = ("wait",)
 
-    def connect_args(self, url: URL) -> dict[str, Any]:
-        notice_dead_peers = {
-            "connect_timeout": 10,
-            "keepalives_idle": 10,
-            "keepalives_interval": 3,
-            "keepalives_count": 3,
-            "tcp_user_timeout": 20_000,
-        }
-        return {key: value for key, value in notice_dead_peers.items() if key not in url.query}
+    read_options = staticmethod(postgres_options.read)
+    defaults = staticmethod(postgres_options.defaults)
+    connect = staticmethod(postgres_options.connect)
+    describe = staticmethod(postgres_options.describe)
 
-    def prepare(self, raw: Any) -> None:
+    def find_tables_by_url(self, url: URL, options: Options, timeout: int) -> Options:
+        return postgres_options.find_tables_by_url(url, options, timeout)
+
+    def adopt(self, raw: Any) -> None:
+        if raw.info.encoding != "utf-8":
+            raw.execute("SET client_encoding = UTF8")
+            raw.commit()
+
+    def prepare(self, raw: Any) -> int | None:
         # A pooler makes up the process id that it reports, and loses prepared statements. Even without one only
         # inserts ask to be prepared, as a query's kept plan would not suit every size of the queue.
         is_direct = raw.execute("SELECT pg_backend_pid()", prepare=False).fetchone()[0] == raw.info.backend_pid
-        is_allowed = raw.prepare_threshold is not None  # a user's engine may forbid it
+        is_allowed = raw.prepare_threshold is not None  # a user's engine or URL may forbid it
         raw.prepare_threshold = _ON_REQUEST if is_direct and is_allowed else None
         # Behind PgBouncer any connection may be handed notices, which psycopg would keep for ever.
         raw.add_notify_handler(_ignore)
+        return raw.info.backend_pid if is_direct else None
+
+    def unfitness(self, conn: Connection, *, is_new: bool) -> str | None:
+        setting = driver_of(conn).info.parameter_status
+        if (conn.dialect.server_version_info or ()) < (12,):
+            return f"the server is PostgreSQL {setting('server_version')}, and Tocsin needs 12 or later"
+        if (encoding := setting("server_encoding")) not in ("UTF8", None):
+            why = f"its encoding is {encoding}, which cannot hold every text: use a database with ENCODING 'UTF8'"
+            if is_new:
+                return why
+            log.warning("the store's database is used, but %s", why)
+        return None
+
+    def fileno(self, raw: Any) -> int:
+        return int(raw.fileno())
+
+    def busy_sessions(self, raw: Any) -> dict[int, float]:
+        return {pid: float(seconds) for pid, seconds in query(raw, _BUSY)}
+
+    def place(self, conn: Connection) -> Place:
+        return Place(*conn.exec_driver_sql(_PLACE).one())
+
+    def report_stale_snapshot(self, conn: Connection) -> None:
+        conn.exec_driver_sql(f"DO $$ BEGIN RAISE serialization_failure USING MESSAGE = '{_STALE}'; END $$")
 
     def begin(self, conn: Connection, idle_limit: float) -> None:
         raw: Any = conn.connection.dbapi_connection
@@ -102,7 +144,10 @@ class PostgreSQL(Dialect):
         )
 
     def is_contention(self, error: BaseException) -> bool:
-        return getattr(error, "sqlstate", None) in ("40001", "40P01")
+        return _sqlstate(error) in ("40001", "40P01")
+
+    def is_read_only(self, error: BaseException) -> bool:
+        return _sqlstate(error) == "25006"
 
     @contextmanager
     def migration_lock(self, conn: Connection) -> Iterator[None]:
@@ -141,8 +186,12 @@ class PostgreSQL(Dialect):
             raw: Any = conn.connection.dbapi_connection
             raw.execute(f"LISTEN {CHANNEL}")
             selector.register(raw.fileno(), selectors.EVENT_READ)
-            hear("work plan")
+            checked_at = float("-inf")
             while not stop.is_set():
+                if time.monotonic() - checked_at > _CHECK_LISTENER_SECONDS:
+                    raw.execute("SELECT 1")  # or a connection that has gone silent would pass for a quiet one
+                    checked_at = time.monotonic()
+                    hear("work plan")
                 # Not psycopg's `notifies`, which wakes ten times a second.
                 if selector.select(timeout=1):
                     raw.pgconn.consume_input()

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import closing
 from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import Connection, text
+from sqlalchemy.exc import SQLAlchemyError
 
 
 def execute_raw(conn: Connection, sql: str, parameters: Mapping[str, Any]) -> Any:
@@ -24,3 +26,16 @@ def in_pyformat(sql: str) -> str:
 
 def driver_of(conn: Connection) -> Any:
     return conn.connection.dbapi_connection
+
+
+def query(raw: Any, sql: str) -> list[Any]:
+    """The rows of a statement on a connection of any driver."""
+    with closing(raw.cursor()) as cursor:
+        cursor.execute(sql)
+        return list(cursor.fetchall()) if cursor.description else []
+
+
+def errors_of(conn: Connection) -> tuple[type[Exception], ...]:
+    """What a failing database raises. A caller's plain connection may be of another driver than the dialect's."""
+    usual = conn.dialect.loaded_dbapi.Error
+    return SQLAlchemyError, usual, usual if conn.invalidated else getattr(driver_of(conn), "Error", usual)

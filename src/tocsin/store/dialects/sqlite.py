@@ -9,7 +9,6 @@ from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import (
-    URL,
     Column,
     ColumnElement,
     Connection,
@@ -28,6 +27,7 @@ from tocsin.store.dialects.base import Dialect
 from tocsin.store.dialects.batches import Shape, Values, factored, on_conflict_update
 from tocsin.store.dialects.sql import driver_of, execute_raw
 
+OLDEST = (3, 31)  # before it, the JSON functions corrupt characters such as emoji
 _VALUE: Select[Any] = select(literal_column("value"))
 
 
@@ -52,20 +52,31 @@ class SQLite(Dialect):
     claiming = SQLiteClaiming()
     one_writer = True
 
-    def connect_args(self, url: URL) -> dict[str, Any]:
-        return {"check_same_thread": False}
-
     def prepare(self, raw: Any) -> None:
         # The built-in busy handler backs off until it starves a process; the store's own short retry is fair.
         raw.execute("PRAGMA busy_timeout = 0")
         raw.execute("PRAGMA journal_mode = WAL")
         raw.execute("PRAGMA synchronous = FULL")
 
+    def unfitness(self, conn: Connection, *, is_new: bool) -> str | None:
+        if sqlite3.sqlite_version_info < OLDEST:
+            return f"this Python has SQLite {sqlite3.sqlite_version}, and Tocsin needs {OLDEST[0]}.{OLDEST[1]} or later"
+        try:
+            driver_of(conn).execute("SELECT json_array()").fetchall()
+        except sqlite3.OperationalError as error:
+            if "no such function" not in str(error):
+                raise
+            return "this Python's SQLite was built without the JSON functions"
+        return None
+
     def begin(self, conn: Connection, idle_limit: float) -> None:
         driver_of(conn).execute("BEGIN IMMEDIATE")
 
     def is_contention(self, error: BaseException) -> bool:
         return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+
+    def is_read_only(self, error: BaseException) -> bool:
+        return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_READONLY
 
     def migration_lock(self, conn: Connection) -> AbstractContextManager[object]:
         return nullcontext()
@@ -88,7 +99,7 @@ class SQLite(Dialect):
         # With a parameter for each value, every connection would keep a large statement for each length of list.
         return column.in_(_VALUE.select_from(func.json_each(dumps(values))))
 
-    def rows(self, conn: Connection, query: Select[*tuple[Any, ...]]) -> Sequence[Values]:
+    def rows(self, conn: Connection, query: "Select[*tuple[Any, ...]]") -> Sequence[Values]:
         found, columns = query.subquery(), query.selected_columns
         # Asking the subquery for its columns takes longer than most queries, so name them where that is possible.
         names = tuple(column.name for column in columns if isinstance(column, Column | Label))

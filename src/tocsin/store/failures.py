@@ -1,0 +1,23 @@
+"""A driver's errors, in our words."""
+
+from sqlalchemy.exc import DBAPIError
+
+from tocsin.errors import StoreError
+from tocsin.store.location import Location
+
+MAX_LOST_INSERTS = 20
+
+
+def cause_of(error: BaseException) -> BaseException:
+    return error.orig if isinstance(error, DBAPIError) and error.orig is not None else error
+
+
+def is_lost_insert(error: BaseException) -> bool:
+    """Another transaction inserted the same name or key first, so that the next try finds its row."""
+    return any(kind.__name__ == "IntegrityError" for kind in (*type(error).__mro__, *type(cause_of(error)).__mro__))
+
+
+def failure(location: Location, error: BaseException, advice: str = "") -> StoreError:
+    """Without the detail, in which PostgreSQL quotes the row."""
+    cause = " ".join(location.scrub(str(cause_of(error))).partition("\nDETAIL")[0].split())[:500]
+    return StoreError(f"the store {location.name} failed: {cause}" + (f". {advice}" if advice else ""))

@@ -1,0 +1,98 @@
+"""`connection=` with a driver's own connection, which is lent to SQLAlchemy for the length of each call."""
+
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
+
+from sqlalchemy import Connection, Engine, NullPool
+
+from tocsin.model.rows import AuditRow
+from tocsin.store.commit_poller import CommitPoller
+from tocsin.store.host_transaction import Action, OnConnection
+
+T = TypeVar("T")
+
+_infos: "WeakKeyDictionary[object, dict[str, Any]]" = WeakKeyDictionary()  # `Connection.info`, kept between calls
+
+
+class Driver(NamedTuple):
+    kind: str
+    module: str
+    connection_class: str
+    cursor: Callable[[Any], Any]  # one that gives tuples, whatever the connection's own factories do
+
+
+def _sqlite_cursor(raw: Any) -> Any:
+    cursor = raw.cursor()
+    cursor.row_factory = None
+    return cursor
+
+
+def _psycopg_cursor(raw: Any) -> Any:
+    import psycopg
+
+    binds_on_client = issubclass(raw.cursor_factory, psycopg.ClientCursor)  # as some poolers need
+    return (psycopg.ClientCursor if binds_on_client else psycopg.Cursor)(raw, row_factory=psycopg.rows.tuple_row)
+
+
+DRIVERS = (
+    Driver("sqlite", "sqlite3", "Connection", _sqlite_cursor),
+    Driver("postgresql", "psycopg", "Connection", _psycopg_cursor),
+    Driver(
+        "postgresql", "psycopg2.extensions", "connection", lambda raw: import_module("psycopg2.extensions").cursor(raw)
+    ),
+    Driver("mysql", "pymysql.connections", "Connection", lambda raw: import_module("pymysql.cursors").Cursor(raw)),
+    Driver("mysql", "MySQLdb.connections", "Connection", lambda raw: import_module("MySQLdb.cursors").Cursor(raw)),
+)
+
+
+def driver_for(connection: object) -> Driver | None:
+    for driver in DRIVERS:
+        if isinstance(connection, getattr(sys.modules.get(driver.module), driver.connection_class, ())):
+            return driver
+    return None
+
+
+class OnPlainConnection(OnConnection):
+    """Our own engine's dialect writes the statements, as the drivers of one database take the same parameters."""
+
+    def __init__(self, raw: Any, driver: Driver, engine: Engine, poller: CommitPoller) -> None:
+        lent: Any = _Lent(raw, driver)
+        self._raw, self._engine, self._poller = raw, engine, poller
+        self._pool = NullPool(lambda: lent)
+
+    def execute(self, statements: Callable[[Connection], T]) -> T:
+        info: dict[str, Any] = {}
+        with suppress(TypeError):  # sqlite3 allows no weak reference
+            info = _infos.setdefault(self._raw, info)
+        with Connection(self._engine, self._pool.connect()) as self._conn:
+            self._conn.info.update(info)
+            result = statements(self._conn)
+            info.update(self._conn.info)
+            return result
+
+    def on_commit(self, action: Action, entry: AuditRow | None) -> None:
+        """No driver tells of its commits. A call with no audit entry has no events, and polling finds its runs."""
+        if entry is not None:
+            self._poller.expect(entry, action)
+
+
+class _Lent:
+    """The connection, less every way to end its transaction."""
+
+    def __init__(self, raw: Any, driver: Driver) -> None:
+        self._raw, self._driver = raw, driver
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._raw, name)
+
+    def cursor(self) -> Any:
+        return self._driver.cursor(self._raw)
+
+    def close(self) -> None:
+        pass
+
+    commit = rollback = close
