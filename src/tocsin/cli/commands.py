@@ -5,7 +5,19 @@ from typing import Annotated, Any
 from typer import Exit, Option, Typer, TyperException
 from typer.core import TyperGroup
 
-from tocsin.cli import explaining, importing, job_changes, listing, mcp, migrating, run_changes, running, showing, web
+from tocsin.cli import (
+    explaining,
+    importing,
+    job_changes,
+    listing,
+    mcp,
+    migrating,
+    pausing,
+    run_changes,
+    running,
+    showing,
+    web,
+)
 from tocsin.cli.exits import exit_code
 from tocsin.cli.output import say
 from tocsin.cli.targets import on_store
@@ -66,8 +78,8 @@ for command in (
     listing.status,
     run_changes.trigger,
     run_changes.enqueue,
-    job_changes.pause,
-    job_changes.resume,
+    pausing.pause,
+    pausing.resume,
     run_changes.cancel,
     run_changes.retry,
     job_changes.backfill,

@@ -1,6 +1,5 @@
 """The commands that change jobs."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -8,63 +7,11 @@ from typer import Argument, Option
 from tocsin.cli import options
 from tocsin.cli.options import who
 from tocsin.cli.output import counted, progress, say, say_records, when
-from tocsin.errors import BadInput
 from tocsin.schedules import traits
 
 if TYPE_CHECKING:
     from tocsin.model.records import Job
     from tocsin.scheduler import Scheduler
-
-AnyJob = Annotated[str | None, Argument(metavar="[JOB]", help="The job's name.")]
-Group = Annotated[str | None, Option("--group", metavar="NAME", help="The jobs of this group.")]
-Everything = Annotated[bool, Option("--all", help="All jobs, also those that are defined later.")]
-
-
-def pause(
-    app: "Scheduler",
-    job: AnyJob = None,
-    group: Group = None,
-    everything: Everything = False,
-    actor: options.Actor = None,
-) -> None:
-    """Keep a job, a group or all jobs from starting scheduled runs."""
-    _switch(app.pause, app.pause_all, job, group, everything, actor)
-    say(outlook(app.get_job(job)) if job else f"Paused {_many(group)}.")
-
-
-def resume(
-    app: "Scheduler",
-    job: AnyJob = None,
-    group: Group = None,
-    everything: Everything = False,
-    actor: options.Actor = None,
-) -> None:
-    """Undo a pause."""
-    _switch(app.resume, app.resume_all, job, group, everything, actor)
-    say(outlook(app.get_job(job)) if job else f"Resumed {_many(group)}.")
-    if everything and (left := app.jobs(state="paused")):
-        say(f"{counted(len(left), 'job')} had a pause of its own, which stays: see `tocsin jobs --state paused`.")
-
-
-def _switch(
-    some: Callable[..., None],
-    every: Callable[..., None],
-    job: str | None,
-    group: str | None,
-    all_: bool,
-    actor: str | None,
-) -> None:
-    if (job is not None) + (group is not None) + all_ != 1:
-        raise BadInput("give exactly one of a job's name, --group NAME and --all")
-    with progress("Changing jobs"):
-        if all_:
-            every(actor=who(actor))
-        else:
-            some(job, group=group, actor=who(actor))
-
-
-def _many(group: str | None) -> str:
-    return "all jobs" if group is None else f"the jobs of the group {group}"
 
 
 def backfill(

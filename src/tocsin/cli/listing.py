@@ -64,6 +64,8 @@ def runs(
     job: OneJob = None,
     only_state: State = None,
     task: Task = None,
+    queue: Annotated[str | None, Option(metavar="NAME", help="Only those in this queue.")] = None,
+    tag: Annotated[str | None, Option(metavar="TEXT", help="Only those with this tag.")] = None,
     parent: Annotated[int | None, Option(metavar="RUN_ID", help="Only this run's children.")] = None,
     before: Annotated[str | None, Option(metavar="RUN_ID|T|now", help="Only those before this run or time.")] = None,
     limit: options.Limit = 100,
@@ -74,7 +76,7 @@ def runs(
 
     now = from_micros(queries(app).now() + 1)
     end = now if before and before.strip().lower() == "now" else before
-    found = app.runs(job=job, task=task, state=only_state, limit=limit, before=end, parent=parent)
+    found = app.runs(job=job, task=task, state=only_state, limit=limit, before=end, parent=parent, queue=queue, tag=tag)
     if as_json:
         say_records(found)
     elif not found:
@@ -88,20 +90,26 @@ def runs(
 
 
 def say_runs(found: "list[Run]", zone: str) -> None:
+    from tocsin.model.rows import DEFAULT_QUEUE
+
+    has_queues = any(run.queue != DEFAULT_QUEUE for run in found)
     rows = [
         (
             run.id,
             run.job or run.task,
             run.kind,
+            run.queue if has_queues else None,
             state(run.state),
             when(run.scheduled_for, zone),
             took(run),
             run.attempt or None,
+            ", ".join(run.tags),
             f"{run.reason} ({run.missed:,} occurrences)" if run.missed > 1 else (run.reason or "")[:100],
         )
         for run in found
     ]
-    say_table(["RUN", "JOB OR TASK", "KIND", "STATE", "SCHEDULED FOR", "TOOK", "ATTEMPT", "REASON"], rows)
+    headings = ["RUN", "JOB OR TASK", "KIND", "QUEUE", "STATE", "SCHEDULED FOR", "TOOK", "ATTEMPT", "TAGS", "REASON"]
+    say_table(headings, rows)
 
 
 def took(run: "Run") -> str | None:
@@ -126,9 +134,14 @@ def audit(
         say_table(["ID", "AT", "ACTOR", "ACTION", "JOB", "RUN", "DETAIL"], rows)
 
 
-def status(app: "Scheduler", as_json: options.Json = False) -> None:
-    """Show the instances and what is wrong; exit 1 if anything is."""
+def status(
+    app: "Scheduler",
+    strict: Annotated[bool, Option("--strict", help="Exit 1 on a warning too.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Show the instances and any problems and warnings; exit 1 on a problem."""
     from tocsin.model import records
+    from tocsin.model.queues import served_text
 
     with suppress(StoreError):  # a store that is down is a finding, but one that does not exist is bad input
         queries(app).check_store()
@@ -144,16 +157,21 @@ def status(app: "Scheduler", as_json: options.Json = False) -> None:
                 state("live" if instance.live else "gone"),
                 ", ".join(role for role in ("plan", "work") if getattr(instance, role)),
                 instance.slots,
+                served_text(instance.queues),
                 when(instance.started_at, zone),
                 when(instance.heartbeat_at, zone),
             )
             for instance in health.instances
         ]
         if rows:
-            say_table(["PROGRAM", "HOST", "STATE", "ROLES", "SLOTS", "STARTED", "LAST SEEN"], rows)
+            say_table(["PROGRAM", "HOST", "STATE", "ROLES", "SLOTS", "QUEUES", "STARTED", "LAST SEEN"], rows)
         for problem in health.problems:
             say(f"Problem: {problem}")
+        for warning in health.warnings:
+            say(f"Warning: {warning}")
         if health.ok:
-            say(f"Healthy, with {counted(sum(instance.live for instance in health.instances), 'live instance')}.")
-    if not health.ok:
+            live = counted(sum(instance.live for instance in health.instances), "live instance")
+            warned = f" and {counted(len(health.warnings), 'warning')}" if health.warnings else ""
+            say(f"Healthy, with {live}{warned}.")
+    if not health.ok or (strict and health.warnings):
         raise Exit(FAILURE)

@@ -1,6 +1,7 @@
 """The commands that add or change single runs."""
 
-from typing import TYPE_CHECKING, Annotated
+import json
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -10,7 +11,7 @@ from tocsin.cli.options import who
 from tocsin.cli.output import progress, say, say_json, when
 from tocsin.cli.targets import queries
 from tocsin.cli.values import Document, Pairs, read_values
-from tocsin.errors import NotFound, unknown
+from tocsin.errors import BadInput, NotFound, short_repr, unknown
 
 if TYPE_CHECKING:
     from tocsin.model.records import Run
@@ -39,6 +40,17 @@ def enqueue(
     delay: Annotated[str | None, Option(metavar="DURATION", help="Not before this has passed.")] = None,
     priority: Annotated[int | None, Option(metavar="N", help="Higher goes first.")] = None,
     key: Annotated[str | None, Option(metavar="TEXT", help="Add nothing while a run with it is unfinished.")] = None,
+    queue: Annotated[str | None, Option(metavar="NAME", help="In place of the task's queue.")] = None,
+    timeout: Annotated[str | None, Option(metavar="DURATION", help="In place of the task's timeout.")] = None,
+    attempts: Annotated[
+        str | None, Option("--retry", metavar="N|JSON", help='Attempts, or an object such as {"attempts": 5}.')
+    ] = None,
+    expires: Annotated[str | None, Option(metavar="DURATION|T", help="Skip it unless it has started by then.")] = None,
+    tags: Annotated[list[str] | None, Option("--tag", metavar="TEXT", help="To find it by. Repeatable.")] = None,
+    debounce: Annotated[
+        str | None, Option(metavar="DURATION", help="With --key: run the last call once none has come for this long.")
+    ] = None,
+    max_wait: Annotated[str | None, Option(metavar="DURATION", help="The longest that --debounce puts it off.")] = None,
     wait: Wait = False,
     as_json: options.Json = False,
 ) -> None:
@@ -47,7 +59,17 @@ def enqueue(
     if task not in schemas:  # the run would wait for ever
         raise NotFound(f"{unknown('task', task, schemas)} (a task is known once its program has run on this store)")
     args = read_values(pairs, document, schemas[task])
-    _report(app, app.enqueue(task, args, at=at, delay=delay, priority=priority, key=key), as_json, wait)
+    given: dict[str, Any] = {"at": at, "delay": delay, "priority": priority, "key": key, "queue": queue}
+    given |= {"timeout": timeout, "retry": _read_retry(attempts), "expires": expires, "tags": tags or None}
+    _report(app, app.enqueue(task, args, debounce=debounce, max_wait=max_wait, **given), as_json, wait)
+
+
+def _read_retry(text: str | None) -> object:
+    try:
+        return None if text is None else json.loads(text)
+    except (ValueError, RecursionError):
+        advice = 'give a number of attempts, or a JSON object such as {"attempts": 5, "delay": "1m"}'
+        raise BadInput(f"bad --retry {short_repr(text)}: {advice}") from None
 
 
 def cancel(app: "Scheduler", run_id: options.RunId, as_json: options.Json = False, actor: options.Actor = None) -> None:
@@ -83,11 +105,24 @@ def provide(
     _report(app, app.provide(run_id, values, actor=who(actor)), as_json, wait)
 
 
+def _say_what_holds_it_up(app: "Scheduler", run: "Run") -> None:
+    from tocsin.model.queues import slots_for
+
+    workers = [instance for instance in queries(app).instances() if instance.live and instance.work]
+    if not workers:
+        say("No worker is live, so the run waits for `tocsin run`.", err=True)
+    elif not any(slots_for(worker.queues, run.queue) for worker in workers):
+        say(f"No live worker serves the queue {run.queue}, so the run waits for one.", err=True)
+    for kind, name in queries(app).holds():
+        if (kind, name) in (("queue", run.queue), ("task", run.task)):
+            say(f"The {kind} {name} is paused, so the run waits for `tocsin resume --{kind}`.", err=True)
+
+
 def _report(app: "Scheduler", run: "Run", as_json: bool, wait: bool = False) -> None:
     from tocsin.model import records
 
-    if run.state == "pending" and not any(instance.live and instance.work for instance in app.health().instances):
-        say("No worker is live, so the run waits for `tocsin run`.", err=True)
+    if run.state == "pending":
+        _say_what_holds_it_up(app, run)
     if wait:
         with progress(f"Waiting for run {run.id}"):
             run = app.wait(run)

@@ -82,11 +82,13 @@ def _latest_started(app: "Scheduler", job: str) -> "Run":
 
 def _facts(run: "Run", zone: str) -> dict[str, object]:
     from tocsin.model.records import args_were_erased
+    from tocsin.model.rows import DEFAULT_QUEUE
 
     return {
         "Run": f"{run.id} ({run.kind})",
         "Job": run.job,
         "Task": run.task,
+        "Queue": None if run.queue == DEFAULT_QUEUE else run.queue,
         "State": run.state,
         "Reason": run.reason,
         "Missed": f"{run.missed:,} occurrences" if run.missed > 1 else None,
@@ -99,6 +101,7 @@ def _facts(run: "Run", zone: str) -> dict[str, object]:
         "Host": run.host,
         "Exit code": run.exit_code,
         "Key": run.key,
+        "Tags": ", ".join(run.tags),
         "Parent": run.parent and f"run {run.parent}",
         "Arguments": "erased" if args_were_erased(run) else _json(run.args or None),
         "Checkpoint": _json(run.checkpoint),

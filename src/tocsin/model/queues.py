@@ -49,6 +49,11 @@ def _read_slots(name: str, most: object) -> int | None:
     raise BadInput(f"bad slots {short_repr(most)} for the queue {short_repr(name)}: give a whole number, 0 or more")
 
 
+def served_text(served: Served | None) -> str:
+    """As `--queues` takes it. Empty for an instance that serves all."""
+    return ",".join(name if most is None else f"{name}:{most}" for name, most in (served or {}).items())
+
+
 def slots_for(served: Served | None, queue: str) -> float:
     most = None if served is None else served.get(queue, served.get(OTHERS, 0))
     return inf if most is None else most

@@ -28,7 +28,7 @@ from tocsin.rules.jobs import ENDED
 from tocsin.rules.review import OVERDUE_AFTER
 from tocsin.rules.timeline import Timeline, job_schedule
 from tocsin.schedules import Schedule, clock_change_note, traits
-from tocsin.store import instances, jobs, overview, runs, tasks
+from tocsin.store import holds, instances, jobs, overview, runs, tasks
 from tocsin.store.session import Session
 
 COUNTED_RUNS = 100_000
@@ -121,6 +121,16 @@ class Attention:
 def instance_records(db: Session) -> list[Instance]:
     at = db.now()
     return [instance_record(row, at) for row in instances.listing(db)]
+
+
+def held(db: Session) -> list[tuple[str, str]]:
+    return [(hold.kind, hold.name) for hold in holds.listing(db)]
+
+
+def count_running(db: Session, kind: str, name: str) -> int:
+    # A run's host ends in a process id.
+    counts = overview.running_by(db, kind)
+    return sum(count for value, count in counts if (value.rpartition(":")[0] if kind == "host" else value) == name)
 
 
 def figures(db: Session) -> Figures:

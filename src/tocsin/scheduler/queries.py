@@ -37,6 +37,14 @@ class Queries:
     def instances(self) -> list[records.Instance]:
         return self._read(overview.instance_records)
 
+    def holds(self) -> list[tuple[str, str]]:
+        """The kind and name of each paused queue, task and host."""
+        return self._read(overview.held)
+
+    def count_running(self, kind: str, name: str) -> int:
+        """The runs under way in a queue, of a task or on a host."""
+        return self._read(lambda db: overview.count_running(db, kind, name))
+
     def figures(self) -> overview.Figures:
         return self._read(overview.figures)
 

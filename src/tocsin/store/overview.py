@@ -72,6 +72,12 @@ def count_running(db: Session) -> int:
     return int(db.scalar(select(func.count()).where(db.ours(queue), *in_state(queue, RUNNING))))
 
 
+def running_by(db: Session, column: str) -> list[tuple[str, int]]:
+    """How many runs are under way for each "queue", "task" or "host"."""
+    query = select(queue.c[column], func.count()).where(db.ours(queue), *in_state(queue, RUNNING))
+    return [(name, count) for name, count in db.rows(query.group_by(queue.c[column]))]
+
+
 def count_awaiting(db: Session) -> int:
     return int(db.scalar(select(func.count()).where(db.ours(queue), *in_state(queue, AWAITING))))
 

@@ -124,26 +124,28 @@ def reject_job(app: App, who: Operator, name: str) -> Response:
 
 @router.post("/pause", status_code=204)
 def pause_many(app: App, who: Who, body: Selection) -> Response:
-    if _is_everything(body):
-        app.pause_all(actor=who.actor)
+    if chosen := _chosen(body):
+        app.pause(actor=who.actor, **chosen)
     else:
-        app.pause(group=body.group, actor=who.actor)
+        app.pause_all(actor=who.actor)
     return Response(status_code=204)
 
 
 @router.post("/resume", status_code=204)
 def resume_many(app: App, who: Who, body: Selection) -> Response:
-    if _is_everything(body):
-        app.resume_all(actor=who.actor)
+    if chosen := _chosen(body):
+        app.resume(actor=who.actor, **chosen)
     else:
-        app.resume(group=body.group, actor=who.actor)
+        app.resume_all(actor=who.actor)
     return Response(status_code=204)
 
 
-def _is_everything(selection: Selection) -> bool:
-    if selection.all == (selection.group is not None):
-        raise BadInput('give either {"group": NAME} or {"all": true}')
-    return selection.all
+def _chosen(selection: Selection) -> dict[str, Any]:
+    """Empty for all jobs."""
+    named = selection.model_dump(exclude={"all"}, exclude_none=True)
+    if selection.all + len(named) != 1:
+        raise BadInput('give either {"all": true} or one of "group", "queue", "task" and "host", with its name')
+    return named
 
 
 @router.get("/stats/{name:path}", response_model=Stats)

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Request, Response
 
 from tocsin.guard.caller import Status
-from tocsin.model.records import Health, Instance, Run, TaskInfo
+from tocsin.model.records import Instance, Run, TaskInfo
 from tocsin.scheduler import checks
-from tocsin.web.api_shapes import Limit, NewRun, many, one, only, page
+from tocsin.web.api_shapes import Health, Limit, NewRun, many, one, only, page
 from tocsin.web.masking import visible_to
 from tocsin.web.parameters import App, Operator, Who
 
@@ -22,6 +22,8 @@ def list_runs(
     job: str | None = None,
     task: str | None = None,
     state: str | None = None,
+    queue: str | None = None,
+    tag: str | None = None,
     parent: int | None = None,
     before: str | None = None,
     limit: Limit = 100,
@@ -32,15 +34,13 @@ def list_runs(
         last = None if before is None else checks.run_number(before)
         found = who.caller.runs(job, state=state, before=last, limit=limit + 1)
     else:
-        found = app.runs(job, task, state, limit + 1, before, parent=parent)
+        found = app.runs(job, task, state, limit + 1, before, parent=parent, queue=queue, tag=tag)
     return page(request, visible_to(who, app, *found), limit, "before", "id")
 
 
 @router.post("/runs", status_code=201, response_model=Run)
 def enqueue(app: App, _: Operator, body: NewRun) -> Response:
-    return one(
-        app.enqueue(body.task, body.args, at=body.at, delay=body.delay, priority=body.priority, key=body.key), 201
-    )
+    return one(app.enqueue(**dict(body)), 201)
 
 
 @router.get("/runs/{run_id}", response_model=Run)

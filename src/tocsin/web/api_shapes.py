@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from types import GenericAlias
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any, Literal, get_type_hints
 
 from fastapi import Depends, Query, Request
 from fastapi.security import HTTPBearer
@@ -55,6 +55,13 @@ class NewRun(_Body):
     delay: Duration | None = None
     priority: int | None = None
     key: str | None = None
+    queue: str | None = None
+    timeout: Duration | None = None
+    retry: int | dict[str, Any] | None = Field(None, examples=[5, {"attempts": 5, "delay": "1m", "jitter": 0.25}])
+    expires: Duration | Instant | None = None
+    tags: list[str] | None = None
+    debounce: Duration | None = None
+    max_wait: Duration | None = None
 
 
 class Backfill(_Body):
@@ -68,10 +75,22 @@ class Approval(_Body):
 
 
 class Selection(_Body):
-    """A group, or with `all` every job."""
+    """Exactly one: a group's jobs, `all` jobs, or every run of a queue, a task or a host."""
 
     group: str | None = None
     all: bool = False
+    queue: str | None = None
+    task: str | None = None
+    host: str | None = None
+
+
+class Finding(BaseModel):
+    """One of the `problems` or `warnings`, for programs to read."""
+
+    level: Literal["problem", "warning"]
+    code: str = Field(examples=["queue_paused"])
+    subject: str | None
+    text: str
 
 
 class Error(BaseModel):
@@ -87,6 +106,7 @@ def _as_given(record: type, **changed: Any) -> Any:
 
 Job = _as_given(records.Job, schedule=dict[str, Any] | None)
 Jobs = GenericAlias(list, Job)
+Health = _as_given(records.Health, findings=list[Finding])
 Stats = _as_given(records.Stats, **{f"{kind}_duration": float | None for kind in ("last", "mean", "max")})
 
 

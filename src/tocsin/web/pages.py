@@ -138,10 +138,13 @@ def runs(
     job: str = "",
     task: str = "",
     state: str = "",
+    queue: str = "",
+    tag: str = "",
     parent: int | None = None,
     before: int | None = None,
 ) -> Response:
     filters: dict[str, Any] = {"job": job.strip() or None, "task": task.strip() or None, "parent": parent}
+    filters |= {"queue": queue.strip() or None, "tag": tag.strip() or None}
     if state:
         found = app.runs(state=state, limit=PAGE + 1, before=before, **filters)
     else:

@@ -8,6 +8,7 @@ from typing import Any
 
 from tocsin._util.times import from_micros, parse_zone
 from tocsin.errors import TocsinError
+from tocsin.model.queues import served_text
 from tocsin.model.records import args_were_erased
 from tocsin.schedules import Schedule
 
@@ -116,4 +117,5 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "words": lambda word: word.replace("_", " "),
     "pretty": pretty,
     "options": options,
+    "served": served_text,
 }
