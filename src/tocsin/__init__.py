@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from tocsin.handlers.tasks import Task
     from tocsin.model.records import Alert, AuditEntry, Event, Health, Instance, Job, Run, Stats, TaskInfo
     from tocsin.model.retry import Retry
+    from tocsin.model.starts import Start
     from tocsin.scheduler import Scheduler, Tasks
 
 # Imported on first use, so that working with schedules alone loads neither SQLAlchemy nor pydantic.
@@ -47,6 +48,7 @@ _LAZY = {
     "guard": "Caller Limits Refused",
     "handlers.machine": "Machine",
     "model.retry": "Retry",
+    "model.starts": "Start",
     "model.records": "Alert AuditEntry Event Health Instance Job Run Stats TaskInfo",
     "scheduler": "Scheduler Tasks",
     "handlers.signals": "Await Cancel Continue Fail Pause RetryAfter Skip",
@@ -86,6 +88,7 @@ __all__ = [
     "Schedule",
     "Scheduler",
     "Skip",
+    "Start",
     "Stats",
     "StoreError",
     "Task",

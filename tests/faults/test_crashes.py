@@ -111,7 +111,7 @@ def test_a_locked_job_and_a_locked_roster_hold_up_no_other_recovery(program, ser
         end(first)
         journal.write("go")
         assert app.wait(other, 30).state == "succeeded"
-    wait_for(lambda: len(app.health().instances) == 1)
+    wait_for(lambda: sorted(each.live for each in app.health().instances) == [False, True])
     assert app.wait(of_job, 30).state == "succeeded"
 
 

@@ -86,7 +86,8 @@ def test_after_an_outage_an_owner_has_one_lease_to_come_back(store, program, ser
 def test_a_claim_that_lands_after_its_instance_was_given_up_is_recovered(store, program, serve):
     given_up = threading.Event()
     observer = program(lease=LEASE, work=False)
-    run = observer.enqueue("quick")
+    run, gone = observer.enqueue("quick"), []
+    observer.on("instance.gone")(gone.append)
     observer.start()
     with Proxy(store, 5432) as link:
 
@@ -97,7 +98,7 @@ def test_a_claim_that_lands_after_its_instance_was_given_up_is_recovered(store, 
         landed = link.drop_after(CLAIM, until=hold)
         claimant = serve(store=link.url)
         claimant.join(30)
-        wait_for(lambda: len(observer.health().instances) == 1)
+        wait_for(lambda: gone)
         given_up.set()
         assert landed.wait(30)
     wait_for(lambda: observer.get_run(run).state == "running")

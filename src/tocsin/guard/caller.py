@@ -154,7 +154,7 @@ class Caller:
             return runs.listing(db, principal=self._principal, job=name, state=state, before=place, limit=limit)
 
         records = map(run_record, self._host.backend.read(read))
-        return [replace(run, errors=[], checkpoint=None, output=None, host=None) for run in records]
+        return [replace(run, errors=[], checkpoint=None, output=None, host=None, starts=[]) for run in records]
 
     @awaitable
     def pause(self, name: str) -> Job:

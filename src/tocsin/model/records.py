@@ -11,6 +11,7 @@ from tocsin._util.times import from_micros
 from tocsin.errors import TocsinError
 from tocsin.model.findings import Finding
 from tocsin.model.rows import DEFAULT_QUEUE, PENDING, RUNNING, AuditRow, InstanceRow, JobRow, RunRow, loads
+from tocsin.model.starts import Start, starts_of
 from tocsin.schedules import Schedule, from_spec, to_spec
 
 RUN_STATES = ("pending", "running", "awaiting_input", "succeeded", "failed", "skipped", "cancelled")
@@ -44,6 +45,7 @@ class Run:
     fields: dict[str, Any] | None = field(repr=False)  # the JSON Schema of the input that it awaits
     queue: str = DEFAULT_QUEUE
     tags: list[str] = field(default_factory=list)
+    starts: list[Start] = field(default_factory=list, repr=False)
 
 
 class _AsSpec:
@@ -189,6 +191,7 @@ def run_record(row: RunRow) -> Run:
         fields=notes.get("fields"),
         queue=row.queue,
         tags=notes.get("tags") or [],
+        starts=[] if row.host is None else starts_of(row),
     )
     return record
 

@@ -81,6 +81,7 @@ class RunNotes(TypedDict, total=False):
     trace: dict[str, str] | None
     tags: list[str] | None
     key: str | None  # the key that a following run will take
+    starts: list[list[Any]] | None  # see `model.starts`
 
 
 @dataclass(slots=True)
@@ -108,6 +109,7 @@ class RunRow:
     host: str | None = None
     notes_json: str | None = None
     queue: str = DEFAULT_QUEUE
+    claimed_at: int | None = None  # when its latest start began, until that is in its notes
     # While in the queue table:
     queue_at: int = 0  # when a timed run becomes ready, and then its place in the queue
     expires_at: int | None = None  # from then on it is not claimed, or its wait for input is over
@@ -219,6 +221,10 @@ class TaskRow:
     limited: int = 0  # its runs may have limits, so they are claimed by `ops.limits`
 
 
+GONE = 2  # an instance that died, and whose runs have all been recovered. Its row is only there to be shown
+GONE_LISTED_FOR = 24 * 60 * MINUTE
+
+
 @dataclass(slots=True)
 class InstanceRow:
     id: int
@@ -232,7 +238,7 @@ class InstanceRow:
     heartbeat_at: int
     lease: int
     shortest_lease: int  # among its own and those of the runs it has taken
-    lapsed: int = 0  # it was declared dead, so its declarations no longer count
+    lapsed: int = 0  # 1 once it is declared dead, so that its declarations no longer count; then `GONE`
     format: int | None = None  # the newest format that its release knows; release 1.0 does not say
     queues: str | None = None  # JSON: its setting `queues`
 

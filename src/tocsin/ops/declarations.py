@@ -27,7 +27,7 @@ def manifest_of(work: UnitOfWork, instance: InstanceRow) -> Manifest:
 def live_manifests(work: UnitOfWork) -> list[tuple[InstanceRow, Manifest]]:
     """In the order of starting."""
     if work.manifests is None:
-        live = [row for row in instances.listing(work.db) if row.is_live(work.now)]
+        live = [row for row in instances.registered(work.db) if row.is_live(work.now)]
         work.manifests = [(instance, manifest_of(work, instance)) for instance in live]
     return work.manifests
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tocsin.model.definitions import Manifest
 from tocsin.model.policy import load_policy
-from tocsin.model.rows import InstanceRow, dumps
+from tocsin.model.rows import GONE, InstanceRow, dumps
 from tocsin.ops import jobs as job_ops
 from tocsin.ops.declarations import manifest_key, manifest_of, reconcile
 from tocsin.ops.transactions import TransactionRunner
@@ -20,7 +20,7 @@ def join(work: UnitOfWork, instance: InstanceRow, manifest: Manifest, *, startin
     named_locks.lock(work.db, MEMBERSHIP)
     work.now = work.db.now()
     if not instance.seq:
-        seq = 1 + max((row.seq for row in instances.listing(work.db)), default=0)
+        seq = 1 + max((row.seq for row in instances.registered(work.db)), default=0)
         instance = replace(instance, seq=seq, started_at=work.now)
     instance = replace(instance, heartbeat_at=work.now, lapsed=0, format=migrate.LATEST)
     instances.put(work.db, instance)
@@ -44,7 +44,15 @@ def renew(transactions: TransactionRunner, instance: InstanceRow) -> int | None:
     )
 
 
-def forget(work: UnitOfWork, instance: InstanceRow) -> None:
+def remove(work: UnitOfWork, instance: InstanceRow) -> None:
     """Delete an instance that owns no run. The caller holds `MEMBERSHIP`."""
     instances.remove(work.db, instance.id)
+    named_locks.remove(work.db, manifest_key(instance.id))
+
+
+def keep_as_gone(work: UnitOfWork, instance: InstanceRow) -> None:
+    """As `remove`, for one that died: its row stays, to be shown. Those that are no longer shown go now."""
+    for instance_id in instances.long_gone(work.db, work.now):
+        instances.remove(work.db, instance_id)
+    instances.put(work.db, replace(instance, lapsed=GONE))
     named_locks.remove(work.db, manifest_key(instance.id))

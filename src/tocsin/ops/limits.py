@@ -197,7 +197,8 @@ class _LimitedClaim:
         run.bucket, run.pool = each.bucket if each.policy.limited or is_suspect(run) else None, each.pool_bucket
         run.state, run.owner, run.token, run.host = RUNNING, asked.owner, asked.token, asked.host
         run.attempt += 1
-        run.started_at = run.started_at or max(self._now, run.due_at)
+        run.claimed_at = max(self._now, run.due_at)
+        run.started_at = run.started_at or run.claimed_at
         self._taken.append(run)
 
     def _save(self, lines: Mapping[Key, Mapping[int, int]]) -> None:

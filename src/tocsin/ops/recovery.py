@@ -1,17 +1,18 @@
 """What becomes of an instance's runs and declarations when it leaves or dies (G3)."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 
 from tocsin._util.times import micros
 from tocsin.errors import TocsinError
 from tocsin.model.definitions import Manifest
 from tocsin.model.policy import Policy, load_policy
-from tocsin.model.rows import CANCELLED, RUNNING, InstanceRow, RunRow
+from tocsin.model.rows import CANCELLED, GONE, RUNNING, InstanceRow, RunRow
 from tocsin.ops import declarations
 from tocsin.ops.finish import conclude
-from tocsin.ops.instances import MEMBERSHIP, forget
-from tocsin.ops.unit_of_work import UnitOfWork
+from tocsin.ops.instances import MEMBERSHIP, keep_as_gone, remove
+from tocsin.ops.unit_of_work import PendingEvent, UnitOfWork
 from tocsin.rules.crashes import Company, is_suspect
 from tocsin.rules.outcomes import Outcome
 from tocsin.store import instances, migrate, named_locks, queue
@@ -32,20 +33,19 @@ def survey(db: Session) -> Survey:
     is_finished = migrate.is_finished(db.conn)  # raises if a newer release has shut this one out
     owners, next_timeout = queue.owners(db), queue.next_timeout(db)
     # The time before the heartbeats, so that a slow reply makes nobody look dead.
-    now, registered = db.now(), instances.listing(db)
+    now, registered = db.now(), instances.registered(db)
     return Survey(now, registered, next_timeout, owners.difference(row.id for row in registered), is_finished)
 
 
 def register_orphan_owner(work: UnitOfWork, instance_id: int, lease: int) -> None:
-    """For an owner whose claim landed after its row was deleted. It has one lease to come back."""
+    """For an owner whose claim landed after it had left or was gone. It has one lease to come back."""
     if not named_locks.try_lock(work.db, MEMBERSHIP):
         return
-    if instances.lock(work.db, instance_id) is None and queue.owned_by(work.db, instance_id):
+    known = instances.lock(work.db, instance_id)
+    if (known is None or known.lapsed == GONE) and queue.owned_by(work.db, instance_id):
         now = work.db.now()
-        instances.put(
-            work.db,
-            InstanceRow(instance_id, 0, "unknown", "unknown", 0, 0, 0, now, now, lease, lease, 1, migrate.LATEST),
-        )
+        row = known or InstanceRow(instance_id, 0, "unknown", "unknown", 0, 0, 0, now, now, lease, lease)
+        instances.put(work.db, replace(row, heartbeat_at=now, lapsed=1, format=row.format if known else migrate.LATEST))
 
 
 def recover(work: UnitOfWork, instance_id: int, watched_for: int, after: int = 0) -> int | None:
@@ -57,7 +57,7 @@ def recover(work: UnitOfWork, instance_id: int, watched_for: int, after: int = 0
     has_membership = named_locks.try_lock(work.db, MEMBERSHIP)
     # With this lock held the owner cannot renew, so what has lapsed stays lapsed until we commit.
     instance = instances.lock(work.db, instance_id, skip_locked=True)
-    if instance is None:
+    if instance is None or instance.lapsed == GONE:
         return None
     work.now = work.db.now()
     if instance.heartbeat_at > work.now:  # the clock was set back: count its lease from here
@@ -70,6 +70,7 @@ def recover(work: UnitOfWork, instance_id: int, watched_for: int, after: int = 0
     if has_membership and silence > instance.lease and not instance.lapsed:
         instance.lapsed = 1
         instances.put(work.db, instance)
+        work.events.append(PendingEvent("instance.gone", text=f"{instance.program} on {instance.host}"))
         declarations.reconcile(work)
     ids = queue.ids_owned_after(work.db, instance.id, after, BATCH)
     owned = queue.get(work.db, ids)
@@ -88,7 +89,8 @@ def recover(work: UnitOfWork, instance_id: int, watched_for: int, after: int = 0
     if len(ids) == BATCH:
         return ids[-1]
     if has_membership and instance.lapsed and not keeps_some and not after:
-        forget(work, instance)
+        # One with no `seq` only stood in for an owner that was not known.
+        (keep_as_gone if instance.seq else remove)(work, instance)
     return None
 
 
@@ -105,7 +107,7 @@ def _resume(work: UnitOfWork, run: RunRow, policy: Policy, running: Counter[bool
 def leave(work: UnitOfWork, instance: InstanceRow) -> None:
     """A clean exit. Any run that the instance still owns is one whose claim it never heard the reply to."""
     named_locks.lock(work.db, MEMBERSHIP)
-    forget(work, instance)
+    remove(work, instance)
     declarations.reconcile(work)
     for run in _lock_owned(work, instance, queue.owned_by(work.db, instance.id)):
         if run.state == RUNNING:

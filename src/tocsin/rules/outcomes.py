@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from tocsin._util.sizes import one_line
 from tocsin._util.times import micros
+from tocsin.model import starts
 from tocsin.model.definitions import Pipe
 from tocsin.model.policy import Policy
 from tocsin.model.retry import Retry
@@ -53,6 +54,7 @@ def apply(run: RunRow, outcome: Outcome, policy: Policy, now: int) -> str | None
         while sum(map(len, errors)) > MAX_ERRORS:
             del errors[0]
         run.note(errors=errors)
+    _note_start(run, outcome, now)
     if outcome.kind in ("unstarted", "refused"):
         _refund(run)
     elif run.notes.get("retrying"):
@@ -94,6 +96,16 @@ def apply(run: RunRow, outcome: Outcome, policy: Policy, now: int) -> str | None
     return None
 
 
+def _note_start(run: RunRow, outcome: Outcome, now: int) -> None:
+    if outcome.kind in ("unstarted", "refused"):
+        return
+    if run.cancelling and outcome.kind != "died":
+        starts.note_end(run, CANCELLED, None, now)
+    elif outcome.kind != "succeeded":
+        word = {"errored": FAILED, "unfit": FAILED, "awaiting": AWAITING}.get(outcome.kind, outcome.kind)
+        starts.note_end(run, word, outcome.reason and one_line(outcome.reason), now)
+
+
 def requeue(run: RunRow) -> None:
     """Back into the queue at its old place."""
     run.state, run.reason = READY, run.reason if run.notes.get("retrying") else None
@@ -111,6 +123,7 @@ def hand_over(run: RunRow, instance: int) -> None:
 
 def revive(run: RunRow, now: int) -> None:
     """Fresh attempts for a finished run, with its checkpoint and no deadline."""
+    starts.note_end(run, run.state, run.reason, run.finished_at or now)  # if release 1.0 ended it
     run.wait_until(max(now, run.due_at) if run.started_at is None else now, now)
     run.started_at = run.finished_at = run.result = run.reason = run.keep_until = None
     run.attempt = run.missed = run.cancelling = 0
@@ -131,6 +144,7 @@ def backoff(retry: Retry, failures: int, run_id: int) -> timedelta:
 
 def _refund(run: RunRow) -> None:
     run.attempt -= 1
+    run.claimed_at = None
     notes = run.notes
     if run.attempt == 0 and run.checkpoint is None and not (notes.get("calls") or notes.get("interrupted")):
         run.started_at = None

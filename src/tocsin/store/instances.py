@@ -2,22 +2,35 @@
 
 from sqlalchemy import ColumnElement, delete, select, update
 
-from tocsin.model.rows import InstanceRow
+from tocsin.model.rows import GONE, GONE_LISTED_FOR, InstanceRow
 from tocsin.store.session import Session
 from tocsin.store.tables import STORED_FIELDS, instances
 
-_LISTING = (
-    f"SELECT {', '.join(STORED_FIELDS[instances])} FROM tocsin_instances WHERE namespace = :namespace ORDER BY seq"
-)
+_REGISTERED = f"""SELECT {", ".join(STORED_FIELDS[instances])} FROM tocsin_instances
+    WHERE namespace = :namespace AND lapsed <> {GONE} ORDER BY seq"""
 
 
 def _instance(db: Session, instance_id: int) -> ColumnElement[bool]:
     return db.ours(instances) & (instances.c.id == instance_id)
 
 
+def _long_gone(now: int) -> ColumnElement[bool]:
+    return (instances.c.lapsed == GONE) & (instances.c.heartbeat_at + instances.c.lease < now - GONE_LISTED_FOR)
+
+
+def registered(db: Session) -> list[InstanceRow]:
+    """Those that are live or may still own runs, in the order of starting."""
+    return [InstanceRow(*values) for values in db.fetch(_REGISTERED)]
+
+
 def listing(db: Session) -> list[InstanceRow]:
-    """In the order of starting."""
-    return [InstanceRow(*values) for values in db.fetch(_LISTING)]
+    """As users see them: also those that died in the last day."""
+    query = db.select(instances, ~_long_gone(db.now()))
+    return db.load(InstanceRow, query.order_by(instances.c.seq, instances.c.started_at))
+
+
+def long_gone(db: Session, now: int) -> list[int]:
+    return db.column(select(instances.c.id).where(db.ours(instances), _long_gone(now)))
 
 
 def lock(db: Session, instance_id: int, *, skip_locked: bool = False) -> InstanceRow | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Select, Table, and_, or_, select
 
-from tocsin.model.rows import AWAITING, DEFAULT_QUEUE, FINISHED, PENDING, RUNNING, SUCCEEDED, RunRow
+from tocsin.model.rows import AWAITING, DEFAULT_QUEUE, FINISHED, PENDING, RUNNING, SUCCEEDED, RunRow, dumps
 from tocsin.store.hints import ours_unindexed, select_unindexed, unindexed
 from tocsin.store.session import Session, chunks, constant
 from tocsin.store.tables import history, jobs, queue, tags
@@ -44,6 +44,16 @@ def in_state(table: Table, state: str) -> list[ColumnElement[bool]]:
     if state in FINISHED - {SUCCEEDED}:
         return [table.c.state == state, table.c.state != constant(SUCCEEDED)]
     return [table.c.state == constant(SUCCEEDED if state == SUCCEEDED else AWAITING)]
+
+
+def on_host(table: Table, name: str) -> ColumnElement[bool]:
+    """For the runs with any start on that host. `name` may end in a process id, as `Run.host` does."""
+    host, notes, noted = table.c.host, table.c.notes_json, dumps([name])[:-2]
+    return or_(
+        host == name,
+        host.startswith(f"{name}:", autoescape=True),
+        *(notes.contains(noted + end, autoescape=True) for end in (":", '",')),
+    )
 
 
 def listing(

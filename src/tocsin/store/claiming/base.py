@@ -88,10 +88,11 @@ _AVAILABLE = "(expires_at IS NULL OR expires_at > :due_by) AND (owner IS NULL OR
 READY_IN_QUEUE = (
     f"namespace = :namespace AND state = 'ready' AND queue = :queue AND niceness <= :max_niceness AND {_AVAILABLE}"
 )
+_START = "CASE WHEN due_at > :now THEN due_at ELSE :now END"
 # `ops.limits` does the same in Python.
 CLAIMED = (
     "state = 'running', owner = :owner, token = :token, host = :host, attempt = attempt + 1, "
-    "started_at = coalesce(started_at, CASE WHEN due_at > :now THEN due_at ELSE :now END)"
+    f"started_at = coalesce(started_at, {_START}), claimed_at = {_START}"
 )
 UNDISTURBED = "cancelling = 0 AND follower IS NULL"
 # Its job's review will move it to the history, the most urgent job first.

@@ -85,6 +85,7 @@ def _new_columns() -> dict[str, list[Column[Any]]]:
         "tocsin_instances": [Column("format", Integer), Column("queues", Document)],
         "tocsin_queue": [
             queue(),
+            Column("claimed_at", BigInteger),
             Column("pool", Word),
             *(Column(name, BigInteger) for name in ("review_by", "follower", "finished_at")),
             Column("result", Document),
@@ -95,7 +96,7 @@ def _new_columns() -> dict[str, list[Column[Any]]]:
             Column("served_at", BigInteger, nullable=False, server_default="0"),
             Column("waits_for", Word),
         ],
-        "tocsin_history": [queue()],
+        "tocsin_history": [queue(), Column("claimed_at", BigInteger)],
     }
 
 
