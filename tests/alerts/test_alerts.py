@@ -135,11 +135,13 @@ def test_an_alert_reaches_a_url_that_neither_the_store_nor_the_log_learns(store,
     url, received = receiver
     for logger in ("tocsin", "apprise", "urllib3"):
         caplog.set_level(logging.DEBUG, logger)
-    app = make_app(notify=[url])
+    app = make_app(notify=[url], host="db1")
     app.job("@daily", notify=[url])(broken)
     run = app.run_now("broken")
     app.tick()
-    assert [message["message"] for message in received] == [f"broken failed: no disk\nSee: tocsin show {run.id}"]
+    assert [message["message"] for message in received] == [
+        f"broken failed: no disk\nHost: db1\nSee: tocsin show {run.id}"
+    ]
     assert received[0]["title"] == "Tocsin: broken failed"
     with engine.connect() as conn:
         stored = [conn.exec_driver_sql(f"SELECT * FROM {table}").all() for table in inspect(conn).get_table_names()]

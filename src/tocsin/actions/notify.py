@@ -12,6 +12,7 @@ from urllib.parse import unquote
 from tocsin._util.extras import needs_extra
 from tocsin.errors import BadInput, TocsinError
 from tocsin.handlers.handler import Handler
+from tocsin.model.alerting import RECOVERIES
 from tocsin.model.records import Alert
 from tocsin.model.retry import Retry
 
@@ -37,10 +38,13 @@ def notifier(url: str) -> Handler:
 
     def send(alert: Alert) -> None:
         body = alert.text + (f" (the latest of {alert.count} for the task {alert.task})" if alert.count > 1 else "")
-        body += "" if alert.run_id is None else f"\nSee: tocsin show {alert.run_id}"
-        title = f"Tocsin: {alert.text.partition(': ')[0]}"
+        see = alert.url or (alert.run_id and f"tocsin show {alert.run_id}")
+        for label, value in (("Host: ", alert.host), ("See: ", see), ("\n", alert.output)):
+            body += f"\n{label}{value}" if value else ""
+        title = f"Tocsin: {alert.text.splitlines()[0].partition(': ')[0]}"
+        kind = apprise.NotifyType.SUCCESS if alert.event in RECOVERIES else apprise.NotifyType.WARNING
         with _kept_from_the_log() as complaints:
-            sent = service.notify(body, title, apprise.NotifyType.WARNING, body_format=apprise.NotifyFormat.TEXT)
+            sent = service.notify(body, title, kind, body_format=apprise.NotifyFormat.TEXT)
         if not sent:
             cause = f": {_without(url, complaints[0])}" if complaints else ""
             raise TocsinError(f"the {scheme} service did not take the alert{cause}")

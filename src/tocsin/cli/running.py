@@ -62,6 +62,13 @@ def run(
     notify: Annotated[
         list[str] | None, Option(metavar="URL", help="Send alerts to this Apprise URL or task. Repeatable.")
     ] = None,
+    notify_on: Annotated[
+        list[str] | None, Option(metavar="EVENT,…|all", help="Send alerts about these events.")
+    ] = None,
+    web_url: Annotated[
+        str | None, _setting("--web-url", "URL", "The dashboard's address, for links in alerts.")
+    ] = None,
+    mail: Annotated[str | None, _setting("--mail", "URL", "The mailto:// server for a crontab's MAILTO.")] = None,
     log_format: Annotated[
         LogFormat, Option("--log", case_sensitive=False, help="The format of the log.")
     ] = LogFormat.text,
@@ -87,6 +94,7 @@ def run(
     flags |= {"lease": lease, "grace": grace, "retention": retention, "bus": bus, "notify": notify or None}
     flags |= {"tasks": ",".join(tasks) if tasks else None, "queues": ",".join(queues) if queues else None}
     flags |= {"host": host, "defaults": defaults}
+    flags |= {"notify_on": ",".join(notify_on) if notify_on else None, "web_url": web_url, "mail": mail}
     if only is not None:
         flags |= {"plan": only is Role.plan, "work": only is Role.work}
     if child > 1 and only is None:

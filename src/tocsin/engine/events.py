@@ -19,8 +19,8 @@ from tocsin.model.rows import MINUTE
 from tocsin.ops.unit_of_work import PendingEvent
 
 LOGGED_OVERDUE = 20  # in a minute
-_JOB_EVENTS = "added pending_approval approved rejected paused resumed removed retired expired overdue"
-_RUN_EVENTS = "started succeeded retrying failed skipped cancelled recovered awaiting_input"
+_JOB_EVENTS = "added pending_approval approved rejected paused resumed removed retired expired overdue late resolved"
+_RUN_EVENTS = "started succeeded retrying failed skipped cancelled recovered awaiting_input slow"
 EVENTS = (
     *(f"job.{name}" for name in _JOB_EVENTS.split()),
     *(f"run.{name}" for name in _RUN_EVENTS.split()),
@@ -33,6 +33,7 @@ _LEVELS = (
     | dict.fromkeys(["run.started", "job.added", "heartbeat"], logging.DEBUG)
     | dict.fromkeys(["run.retrying", "run.recovered", "job.overdue", "job.paused", "quota.denied"], logging.WARNING)
     | {"instance.gone": logging.WARNING}
+    | dict.fromkeys(["run.slow", "job.late"], logging.WARNING)
     | {"run.failed": logging.ERROR}
 )
 

@@ -51,6 +51,7 @@ class Heartbeat(Service):
         catalog = self._latest()
         self._transactions.options.local_schedules = catalog.local_schedules
         self._transactions.options.notify = catalog.notify
+        self._transactions.options.notify_on = catalog.notify_on
         leases = [micros(lease) for entry in catalog.entries.values() if (lease := load_policy(entry.policy).lease)]
         row = replace(self.lease.row, shortest_lease=min([self.lease.row.shortest_lease, *leases]))
         join = partial(instances.join, instance=row, manifest=catalog.manifest, starting=starting)

@@ -14,6 +14,7 @@ from tocsin._util.sizes import is_name
 from tocsin._util.times import format_duration, parse_duration, parse_instant
 from tocsin._util.validation import explain
 from tocsin.errors import BadInput, short_repr, unknown
+from tocsin.model.alerting import read_notify_on
 from tocsin.model.fields import AnyCase, LeaseSpan, PositiveSpan, Span
 from tocsin.model.queues import check_name
 from tocsin.model.retry import Retry, read_retry, split_on, write_retry
@@ -67,7 +68,7 @@ _Jitter = Annotated[
 
 
 class RunPolicy(BaseModel, frozen=True, strict=True, defer_build=True):
-    """Options that a task sets and a job overrides. `None` in the last four means the scheduler's."""
+    """Options that a task sets and a job overrides. `None` in the last five means the scheduler's."""
 
     retry: Annotated[Retry, PlainValidator(read_retry), PlainSerializer(write_retry)] = Retry()
     recover: bool = True
@@ -82,10 +83,13 @@ class RunPolicy(BaseModel, frozen=True, strict=True, defer_build=True):
     keep_args: Annotated[Literal["always", "on_error", "never"], AnyCase] = "always"
     exit_on_failure: bool = False
     max_calls: _Count | None = None
+    warn_after: PositiveSpan | None = None
+    notify_output: bool = False
     lease: LeaseSpan | None = None
     grace: Span | None = None
     retention: Span | None = None
     notify: _Names | None = None
+    notify_on: Annotated[tuple[str, ...], BeforeValidator(read_notify_on)] | None = None
 
     @property
     def limited(self) -> bool:
@@ -95,6 +99,8 @@ class RunPolicy(BaseModel, frozen=True, strict=True, defer_build=True):
     def beyond_release_1_0(self) -> str | None:
         """An option that release 1.0 would ignore or fail on, if there is one."""
         used = {"a queue": self.queue != DEFAULT_QUEUE, "a pool": self.pool, "a retry's jitter": self.retry.jitter}
+        for name in ("warn_after", "notify_output", "notify_on", "succeed_within"):
+            used[f"the option {name}"] = getattr(self, name, None) not in (None, False)
         return next((what for what, is_used in used.items() if is_used), None)
 
 
@@ -107,6 +113,7 @@ class Policy(RunPolicy, frozen=True):
     jitter: _Jitter | None = None
     lookahead: Span | None = None
     pause_after: _Count | None = None
+    succeed_within: PositiveSpan | None = None
     starts_at: _Instant | None = None
     ends_at: _Instant | None = None
     run_on_start: bool = False

@@ -156,6 +156,11 @@ class Alert:
     run_id: int | None
     text: str
     count: int
+    # Left out of comparisons, so that an alert equals one that is written with the first six fields only.
+    key: str | None = field(default=None, compare=False)  # the same for trouble and for its recovery
+    host: str | None = field(default=None, compare=False)
+    url: str | None = field(default=None, compare=False)
+    output: str | None = field(default=None, compare=False, repr=False)
 
 
 def _instant(micros: int | None) -> datetime | None:

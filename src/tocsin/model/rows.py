@@ -77,6 +77,7 @@ class RunNotes(TypedDict, total=False):
     output: str | None
     exit_code: int | None
     alert: bool | None
+    told_slow: bool | None
     gathers: int | None  # how many results a gathering run waits for
     trace: dict[str, str] | None
     tags: list[str] | None
@@ -161,6 +162,9 @@ class JobNotes(TypedDict, total=False):
     resumed_at: int | None
     pruned_through: int | None  # the newest occurrence whose run was pruned
     told_overdue: bool | None
+    told_late: bool | None
+    unmet: int | None  # with `succeed_within`, the oldest occurrence that no success has followed, or the next one
+    alerted: bool | None  # its trouble was told, and its recovery has yet to be
 
 
 @dataclass(slots=True)
@@ -193,6 +197,8 @@ class JobRow:
     failures_in_a_row: int = 0
     stats: str | None = None
     notes_json: str | None = None
+    late_at: int | None = None  # when it misses its `succeed_within`, unless it succeeds first
+    trouble: int | None = None  # flags, by which health finds it; see `rules.troubles`
 
     @property
     def notes(self) -> JobNotes:
@@ -241,6 +247,7 @@ class InstanceRow:
     lapsed: int = 0  # 1 once it is declared dead, so that its declarations no longer count; then `GONE`
     format: int | None = None  # the newest format that its release knows; release 1.0 does not say
     queues: str | None = None  # JSON: its setting `queues`
+    findings: str | None = None  # JSON: what it finds wrong with itself, each as text, code and subject
 
     @property
     def host_name(self) -> str:

@@ -1,6 +1,7 @@
 """A scheduler's plain settings, each also a `TOCSIN_*` variable and a key of the config file."""
 
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import timedelta
@@ -13,6 +14,7 @@ from tocsin._util.sizes import Sizes
 from tocsin._util.times import parse_zone
 from tocsin._util.validation import explain
 from tocsin.errors import BadInput, short_repr, unknown
+from tocsin.model.alerting import read_notify_on
 from tocsin.model.fields import LeaseSpan, Span
 from tocsin.model.policy import RUN_OPTIONS, check_options, read_names
 from tocsin.model.queues import Served, read_served
@@ -46,6 +48,18 @@ def _read_defaults(value: object) -> dict[str, Any]:
     return dict(check_options(value, "for every task", RUN_OPTIONS))
 
 
+def _check_web_url(value: str) -> str:
+    if not re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", value := value.strip(), re.IGNORECASE):
+        raise BadInput("give the dashboard's address with no password or query, as in https://example.com/tocsin")
+    return value
+
+
+def _check_mail(value: str) -> str:
+    if not re.match(r"mailtos?://", value := value.strip(), re.IGNORECASE):
+        raise BadInput("give a URL that starts with mailto:// or mailtos://")
+    return value
+
+
 _Host = Annotated[str, AfterValidator(lambda value: Sizes(max_name=MAX_HOST).name(value, "host"))]
 _Label = Annotated[str, AfterValidator(lambda value: Sizes(max_name=MAX_LABEL).name(value, "name"))]
 _Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_flag)]
@@ -71,6 +85,9 @@ class Settings(BaseSettings, env_prefix="TOCSIN_", env_ignore_empty=True, frozen
     bus: str | None = Field(default=None, repr=False)
     # Apprise URLs may hold commas, so blanks separate them.
     notify: Annotated[tuple[str, ...], _split(None), NoDecode] = Field(default=(), repr=False)
+    notify_on: Annotated[Annotated[tuple[str, ...], BeforeValidator(read_notify_on)] | None, NoDecode] = None
+    web_url: Annotated[str, AfterValidator(_check_web_url)] | None = None
+    mail: Annotated[str, AfterValidator(_check_mail)] | None = Field(default=None, repr=False)
     enabled: bool = True
     log: bool = True
     max_payload: _Count = Sizes.max_payload
@@ -95,5 +112,5 @@ def read_settings(values: Mapping[str, Any]) -> Settings:
     try:
         return Settings(**{key: value for key, value in values.items() if value is not None})
     except ValidationError as error:
-        secret = any(problem["loc"][0] in ("store", "bus") for problem in error.errors())
+        secret = any(problem["loc"][0] in ("store", "bus", "mail", "web_url") for problem in error.errors())
         raise BadInput(f"bad setting {explain(error, hide_values=secret)}") from None

@@ -1,88 +1,188 @@
 """Durable alerts: a run of each `notify` task, stored in the transaction that gives cause for it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
+from functools import lru_cache
 from hashlib import blake2b
+from urllib.parse import quote
 
+from tocsin.model.alerting import ALERTS, is_chosen
+from tocsin.model.definitions import TAKES_WHOLE
 from tocsin.model.records import Alert
-from tocsin.model.rows import FAILED, MINUTE, SUCCEEDED, TIMED, RunRow, dumps, loads, new_run
+from tocsin.model.rows import FAILED, MINUTE, SUCCEEDED, TIMED, WITHDRAWN, JobRow, RunRow, dumps, loads, new_run
 from tocsin.ops.pipes import first_argument
 from tocsin.ops.unit_of_work import PendingEvent, UnitOfWork
-from tocsin.store import named_locks, queue
+from tocsin.store import jobs, named_locks, queue
 
 FOLD_WINDOW = 60 * MINUTE
 UNDELIVERED = "undelivered:"
-_TROUBLE = {
-    "run.failed": "failed",
-    "run.skipped": "missed an occurrence",
-    "job.paused": "was paused",
-    "job.expired": "expired",
-    "job.overdue": "is overdue",
-}
-# Each of these needs its own answer from a person, so they are never folded.
-_REQUESTS = {"run.awaiting_input": "waits for input", "job.pending_approval": "waits for approval"}
+OUTPUT_IN_ALERT = 2000  # characters
+# Each request needs its own answer from a person, and each of the others says what no later one will.
+_NEVER_FOLDED = {"run.awaiting_input", "job.pending_approval", "run.output", "job.resolved", "job.retired"}
+_NO_TROUBLE = {"run.awaiting_input", "job.pending_approval", "run.output", "job.resolved"}
+_NEW_FIELDS = frozenset({"key", "host", "url", "output"})
 # An alert is read far from the manual.
 _PLAINER = {
     "missed": "",
+    "expired": "",
     "interrupted": "interrupted, as its instance stopped or died",
     "crashed": "crashed, as one instance after another died while running it",
 }
 
 
-def raise_alerts(work: UnitOfWork, news: Sequence[PendingEvent]) -> None:
+def raise_alerts(work: UnitOfWork, events: Sequence[PendingEvent]) -> None:
     folded: dict[str, tuple[str, list[Alert]]] = {}
-    for item in news:
-        for target, alert in _alerts(work, item):
-            if alert.event in _REQUESTS:
-                _send(work, target, alert, work.now)
+    for event in events:
+        for target, alert in _alerts(work, event):
+            if alert.event == "job.resolved":
+                send_recovery(work, target, alert, ALERTS.keys() - _NEVER_FOLDED)
+            elif alert.event in _NEVER_FOLDED:
+                send(work, target, alert, work.now)
             else:
-                name = blake2b(dumps([target, alert.task, alert.event]).encode(), digest_size=16).hexdigest()
-                folded.setdefault(f"alert:{name}", (target, []))[1].append(alert)
-    for mark, (target, alerts) in sorted(folded.items()):
-        _fold(work, mark, target, replace(alerts[-1], count=sum(alert.count for alert in alerts)))
+                folded.setdefault(_mark(target, alert.task, alert.event), (target, []))[1].append(alert)
+    for _, (target, alerts) in sorted(folded.items()):
+        fold(work, target, replace(alerts[-1], count=sum(alert.count for alert in alerts)))
 
 
-def _alerts(work: UnitOfWork, news: PendingEvent) -> list[tuple[str, Alert]]:
-    what, run = _TROUBLE.get(news.name) or _REQUESTS.get(news.name), news.run
-    subject = run or work.jobs.get(news.job or "")
-    if what is None or subject is None or news.by_call:
+def _alerts(work: UnitOfWork, event: PendingEvent) -> list[tuple[str, Alert]]:
+    run = event.run
+    subject = run or work.jobs.get(event.job or "")
+    if event.name not in ALERTS or subject is None or event.by_call:
         return []
-    targets = work.policy(subject.task, subject.policy).notify
-    if targets is None and work.task(subject.task) is None:
-        targets = tuple(work.options.notify)
-    if not targets or (run and (run.notes.get("alert") or (news.name == "run.skipped" and run.reason != "missed"))):
+    policy = work.policy(subject.task, subject.policy)
+    targets, notify_on = policy.notify, policy.notify_on
+    if work.task(subject.task) is None:
+        targets = tuple(work.options.notify) if targets is None else targets
+        notify_on = work.options.notify_on if notify_on is None else notify_on
+    if not targets or not is_chosen(event.name, notify_on):
         return []
-    cause = _PLAINER.get(news.text, news.text)
-    text = f"{news.job or subject.task} {what}" + (f": {cause}" if cause else "")
-    alert = Alert(news.name, news.job, subject.task, run.id if run else None, text, max(run.missed, 1) if run else 1)
+    if run and (run.notes.get("alert") or (event.name == "run.skipped" and run.reason not in ("missed", "expired"))):
+        return []
+    what = "expired before it could start" if run and event.text == "expired" else ALERTS[event.name]
+    cause = _PLAINER.get(event.text, event.text)
+    text = f"{event.job or subject.task} {what}" + (f": {cause}" if cause else "")
+    alert = describe(work, event.name, subject, text)
+    if run and policy.notify_output:
+        alert = replace(alert, output=(run.notes.get("output") or "")[-OUTPUT_IN_ALERT:] or None)
     return [(target, alert) for target in targets]
 
 
-def _fold(work: UnitOfWork, mark: str, target: str, alert: Alert) -> None:
+def describe(work: UnitOfWork, event: str, subject: JobRow | RunRow, text: str) -> Alert:
+    if isinstance(subject, JobRow):
+        url = link(work, f"/jobs/{quote(subject.name, safe='')}")
+        return Alert(event, subject.name, subject.task, None, text, 1, key=f"job:{subject.name}", url=url)
+    run = subject
+    key = f"job:{run.job}" if run.job else f"task:{run.task}"
+    if event in ("run.awaiting_input", "run.output"):  # the job's next success does not answer these
+        key = f"run:{run.id}"
+    host, url = run.host and run.host.rpartition(":")[0], link(work, f"/runs/{run.id}")
+    return Alert(event, run.job, run.task, run.id, text, max(run.missed, 1), key=key, host=host, url=url)
+
+
+def link(work: UnitOfWork, path: str) -> str | None:
+    return work.options.web_url and work.options.web_url.rstrip("/") + path
+
+
+def scheduler_targets(work: UnitOfWork, event: str) -> Sequence[str]:
+    """Those who hear of an event that is about no one task or job."""
+    return work.options.notify if is_chosen(event, work.options.notify_on) else ()
+
+
+def _mark(target: str, task: str, event: str) -> str:
+    return "alert:" + blake2b(dumps([target, task, event]).encode(), digest_size=16).hexdigest()
+
+
+def fold(work: UnitOfWork, target: str, alert: Alert) -> None:
     """The first alert goes at once. Those in the hour after it become one, which goes when that hour is over."""
+    mark = _mark(target, alert.task, alert.event)
     named_locks.lock(work.db, mark)
     last = loads(named_locks.get(work.db, mark))
-    if last is not None and last > work.now and (waiting := queue.with_key(work.db, f"{mark}:{last}")):
-        work.lock_runs([waiting])
-        if (run := work.runs.get(waiting.id)) and run.state == TIMED and run.args:
+    due = work.now if last is None else last if last > work.now else max(work.now, last + FOLD_WINDOW)
+    if due > work.now and (waiting := _waiting(work, mark, due)):
+        run, earlier = waiting
+        if earlier.job != alert.job or earlier.key != alert.key:  # no one job's recovery answers it
+            alert = replace(alert, key=f"task:{alert.task}")
+        run.args = _arguments(work, target, replace(alert, count=alert.count + earlier.count))
+    elif due > work.now:
+        due += FOLD_WINDOW * (due == last)  # the one that waited was cancelled
+        send(work, target, alert, due).dedupe_key = f"{mark}:{due}"
+    else:
+        send(work, target, alert, due)
+    if due != last:
+        named_locks.put(work.db, mark, dumps(due))
+
+
+def send_recovery(work: UnitOfWork, target: str, recovery: Alert, events: Iterable[str]) -> None:
+    """It ends the folding of these events, and stands in for a folded alert with its key, which would come too late."""
+    for mark in sorted(_mark(target, recovery.task, event) for event in events):
+        if (last := loads(named_locks.get(work.db, mark))) is not None:
+            named_locks.remove(work.db, mark)
+            if (waiting := _waiting(work, mark, last)) and waiting[1].key == recovery.key:
+                waiting[0].state, untold = WITHDRAWN, waiting[1]
+                recovery = replace(recovery, text=f"{recovery.text}\nNot told before (x{untold.count}): {untold.text}")
+    send(work, target, recovery, work.now)
+
+
+def _waiting(work: UnitOfWork, mark: str, due: int) -> tuple[RunRow, Alert] | None:
+    """The folded alert that is to go at that time, locked."""
+    if found := queue.with_key(work.db, f"{mark}:{due}"):
+        work.lock_runs([found])
+        if (run := work.runs.get(found.id)) and run.state == TIMED and run.args:
             args = loads(run.args)
-            earlier = args if len(args) > 1 else next(iter(args.values()))  # a machine takes the fields themselves
-            run.args = _arguments(work, target, replace(alert, count=alert.count + earlier["count"]))
-            return
-    due = work.now if last is None else max(work.now, last + FOLD_WINDOW)
-    _send(work, target, alert, due).dedupe_key = f"{mark}:{due}"
-    named_locks.put(work.db, mark, dumps(due))
+            fields = args if len(args) > 1 else next(iter(args.values()))  # a machine takes the fields themselves
+            return run, Alert(**fields)
+    return None
 
 
-def _send(work: UnitOfWork, target: str, alert: Alert, due: int) -> RunRow:
+def send(work: UnitOfWork, target: str, alert: Alert, due: int) -> RunRow:
     policy = work.policy(target, None)
     run = new_run(target, "enqueued", _arguments(work, target, alert), policy.priority, policy.queue, due, work.now)
     run.note(alert=True)
+    if alert.event not in _NO_TROUBLE and (job := work.jobs.get(alert.job or "")):
+        expect_recovery(work, job)
     return work.add_run(run)
 
 
 def _arguments(work: UnitOfWork, target: str, alert: Alert) -> str:
-    return first_argument(work, target, dumps(asdict(alert)))
+    """Release 1.0 fails on the newer fields, and so does a model of the user's that forbids what it does not list."""
+    published = work.task(target)
+    left_out = _refused(published.args_schema if published else "{}") if work.is_migration_finished else _NEW_FIELDS
+    return first_argument(work, target, dumps({k: v for k, v in asdict(alert).items() if k not in left_out}))
+
+
+@lru_cache(maxsize=256)
+def _refused(args_schema: str) -> frozenset[str]:
+    schema = model = loads(args_schema, {})
+    if not schema.get(TAKES_WHOLE):
+        first: dict[str, str] = next(iter(schema.get("properties", {}).values()), {})
+        model = schema.get("$defs", {}).get(first.get("$ref", "").rpartition("/")[2], {})
+    takes_any = model.get("additionalProperties", not schema.get(TAKES_WHOLE)) is not False
+    return frozenset() if takes_any else _NEW_FIELDS.difference(model.get("properties", ()))
+
+
+def expect_recovery(work: UnitOfWork, job: JobRow) -> None:
+    """Someone was told of this locked job's trouble, so its next success is the event `job.resolved`."""
+    if not job.notes.get("alerted"):
+        job.note(alerted=True)
+        _rewrite(work, job)
+
+
+def note_recoveries(work: UnitOfWork, ended: Sequence[RunRow]) -> None:
+    for run in ended:
+        job = work.jobs.get(run.job or "")
+        if run.state != SUCCEEDED or job is None or '"alerted"' not in (job.notes_json or ""):
+            continue
+        notes = job.notes
+        if notes.get("alerted") and not (job.failures_in_a_row or notes.get("told_overdue") or notes.get("told_late")):
+            job.note(alerted=None)
+            _rewrite(work, job)
+            work.events.append(PendingEvent("job.resolved", job.name, run))
+
+
+def _rewrite(work: UnitOfWork, job: JobRow) -> None:
+    """Alerts are raised after the commit has written the jobs."""
+    if job.name not in work.removed_jobs:
+        jobs.rewrite(work.db, [job])
 
 
 def note_deliveries(work: UnitOfWork, ended: Sequence[RunRow]) -> None:

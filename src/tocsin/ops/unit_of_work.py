@@ -50,6 +50,8 @@ class TransactionOptions:
     horizon: int | None = None  # during `tick`, nothing later than this counts as due
     parked: dict[str, str] = field(default_factory=dict)
     notify: Sequence[str] = ()  # hears of jobs whose task no program has published
+    notify_on: tuple[str, ...] | None = None  # likewise
+    web_url: str | None = None
     is_migration_finished: bool = False  # as far as is known; once true it stays so
 
     def due_by(self, now: int) -> int:

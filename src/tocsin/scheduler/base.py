@@ -57,6 +57,9 @@ class Base(Declaring):
         queues: Mapping[str, int | None] | Sequence[str] | str | None = None,
         defaults: Mapping[str, Any] | None = None,
         host: str | None = None,
+        notify_on: Sequence[str] | str | None = None,
+        web_url: str | None = None,
+        mail: str | None = None,
     ) -> None:
         """A setting that is left out comes from its `TOCSIN_*` variable, the config file, or the default."""
         arguments = {key: value for key, value in locals().items() if key in Settings.model_fields}

@@ -34,6 +34,8 @@ def build_catalog(registry: Registry, settings: Settings, wraps: Sequence[Wrap])
         return {**options, "notify": targets}
 
     inherited = without_urls({"retention": format_duration(settings.retention), "notify": settings.notify})
+    if settings.notify_on is not None:
+        inherited["notify_on"] = settings.notify_on
     entries = {}
     for name, job in registry.jobs.items():
         registry.check_pool_of(f"job {name!r}", job.options)
@@ -59,4 +61,5 @@ def build_catalog(registry: Registry, settings: Settings, wraps: Sequence[Wrap])
         {name: job.schedule for name, job in registry.jobs.items() if not traits(job.schedule).is_storable},
         (Wrap(attempt_span), *wraps) if is_traced() else tuple(wraps),
         inherited["notify"],
+        settings.notify_on,
     )

@@ -105,6 +105,7 @@ history = _table(
     *_columns(Document, "result"),
     _queue_name(),
     *_columns(BigInteger, "claimed_at"),
+    *_columns(Integer, "dismissed"),
     _index("history_queue", "namespace queue listed_at id", "queue <> 'default'"),
     _index("history_listed", "namespace listed_at id"),
     _index("history_task", "namespace task listed_at id"),
@@ -126,6 +127,10 @@ jobs = _table(
     *_columns(Integer, "is_local omitted has_line failures_in_a_row", nullable=False),
     *_columns(Document, "schedule args policy", nullable=False),
     *_columns(Document, "facts reason stats notes_json"),
+    *_columns(BigInteger, "late_at"),
+    *_columns(Integer, "trouble"),
+    _index("jobs_late", "namespace late_at", "late_at IS NOT NULL"),
+    _index("jobs_trouble", "namespace trouble", "trouble IS NOT NULL"),
     _index("jobs_review", "namespace review_at", "review_at IS NOT NULL"),
     _index("jobs_principal", "principal namespace", "principal IS NOT NULL"),
     _index("jobs_program", "program namespace", "program IS NOT NULL"),
@@ -153,7 +158,7 @@ instances = _table(
     *_columns(BigInteger, "seq started_at heartbeat_at lease shortest_lease", nullable=False),
     *_columns(Integer, "plans works slots lapsed", nullable=False),
     *_columns(Integer, "format"),
-    *_columns(Document, "queues"),
+    *_columns(Document, "queues findings"),
 )
 
 buckets = _table(

@@ -19,7 +19,7 @@ def upgrade(op: Operations) -> None:
     is_mysql = op.get_context().dialect.name == "mysql"
     if op.get_context().dialect.name == "postgresql":
         # All at once and in the order of a use case's own locks, which leaves live workers little to deadlock with.
-        op.execute("LOCK TABLE tocsin_instances, tocsin_queue, tocsin_buckets, tocsin_history")
+        op.execute("LOCK TABLE tocsin_instances, tocsin_jobs, tocsin_queue, tocsin_buckets, tocsin_history")
     for table in _new_tables():
         op.execute(CreateTable(table, if_not_exists=True))
     for name, columns in _new_columns().items():
@@ -82,7 +82,8 @@ def _new_columns() -> dict[str, list[Column[Any]]]:
         return Column("queue", Label, nullable=False, server_default="default")
 
     return {
-        "tocsin_instances": [Column("format", Integer), Column("queues", Document)],
+        "tocsin_instances": [Column("format", Integer), Column("queues", Document), Column("findings", Document)],
+        "tocsin_jobs": [Column("late_at", BigInteger), Column("trouble", Integer)],
         "tocsin_queue": [
             queue(),
             Column("claimed_at", BigInteger),
@@ -96,7 +97,7 @@ def _new_columns() -> dict[str, list[Column[Any]]]:
             Column("served_at", BigInteger, nullable=False, server_default="0"),
             Column("waits_for", Word),
         ],
-        "tocsin_history": [queue(), Column("claimed_at", BigInteger)],
+        "tocsin_history": [queue(), Column("claimed_at", BigInteger), Column("dismissed", Integer)],
     }
 
 
@@ -108,6 +109,8 @@ def _new_indexes(is_mysql: bool) -> list[tuple[str, str, str | None]]:
         ("queue_task", f"namespace {state} queue task niceness queue_at id", "state = 'ready'"),
         *([] if is_mysql else [("queue_succeeded", "namespace queue_at", "state = 'succeeded'")]),
         ("queue_expiring", "job namespace expires_at", "job IS NULL AND expires_at IS NOT NULL"),
+        ("jobs_late", "namespace late_at", "late_at IS NOT NULL"),
+        ("jobs_trouble", "namespace trouble", "trouble IS NOT NULL"),
         ("buckets_turn", "namespace queue niceness served_at", "opens_at IS NOT NULL"),
         ("history_queue", "namespace queue listed_at id", "queue <> 'default'"),
         ("tags_listed", "tag namespace listed_at run_id", None),
