@@ -14,13 +14,13 @@ _GUARD = 'trap "" HUP INT TERM; read id || exit; read _; kill -s TERM -- "-$id" 
 # The command names its group to the guard itself, so there is no moment at which it runs unguarded.
 _LAUNCH = 'echo $$ >&2; exec "$@" 2>&1'
 
-_lifelines: set[IO[bytes]] = set()
+lifelines: set[IO[bytes]] = set()
 
 
 def _drop_lifelines() -> None:
     """A forked child that kept the pipes open would hide its parent's death."""
-    while _lifelines:
-        _lifelines.pop().close()
+    while lifelines:
+        lifelines.pop().close()
 
 
 if hasattr(os, "register_at_fork"):
@@ -35,7 +35,7 @@ def guarded(arguments: Sequence[str], **options: Any) -> Iterator["subprocess.Po
         ["/bin/sh", "-c", _GUARD], bufsize=0, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
     ) as guard:
         assert guard.stdin is not None
-        _lifelines.add(guard.stdin)
+        lifelines.add(guard.stdin)
         try:
             with subprocess.Popen(
                 ["/bin/sh", "-c", _LAUNCH, "sh", *arguments],
@@ -52,7 +52,7 @@ def guarded(arguments: Sequence[str], **options: Any) -> Iterator["subprocess.Po
                     raise
         finally:
             guard.kill()
-            _lifelines.discard(guard.stdin)
+            lifelines.discard(guard.stdin)
 
 
 def ending(process: "subprocess.Popen[bytes]", patience: float) -> Iterator[None]:

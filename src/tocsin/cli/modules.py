@@ -85,13 +85,16 @@ def _search_first(folder: Path) -> None:
 
 def _named(module: ModuleType, attribute: str, target: str) -> "Scheduler":
     from tocsin.scheduler import Scheduler
+    from tocsin.scheduler.base import runtime_of
 
     try:
         found: object = reduce(getattr, attribute.split("."), module)
     except AttributeError:
         raise BadInput(f"bad target {short_repr(target)}: the module has no {attribute!r}") from None
     if inspect.isfunction(found) and not inspect.iscoroutinefunction(found):
-        found = found()
+        factory, found = found, found()
+        if isinstance(found, Scheduler):
+            runtime_of(found).entry = [module, factory]
     if not isinstance(found, Scheduler):
         raise BadInput(
             f"bad target {short_repr(target)}: {attribute!r} gives a {type(found).__name__}, not a Scheduler"

@@ -1,6 +1,7 @@
 """One attempt of a run, and what its handler can do through `current()`."""
 
 import asyncio
+import pickle
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from tocsin._util.sizes import Sizes
 from tocsin.engine.catalog import Entry
-from tocsin.errors import ClaimLost, TocsinError
+from tocsin.errors import ClaimLost, StoreError, TocsinError, summary
 from tocsin.handlers.app import App, Wrap
 from tocsin.model.policy import Policy
 from tocsin.model.rows import RunRow
@@ -90,6 +91,15 @@ class Attempt:
         except ClaimLost:
             self.has_lost_claim = True
             raise
+
+    def engine_options(self) -> bytes:
+        """For a child process: how the store's engine connects."""
+        location = self.env.store.location
+        try:
+            return pickle.dumps(location.engine_options())
+        except Exception as error:  # an SSLContext, for one, cannot be passed on
+            why = location.scrub(summary(error))
+            raise StoreError(f"a child process cannot connect as the store's engine does: {why}") from None
 
     @contextmanager
     def transaction(self) -> Iterator["Connection"]:

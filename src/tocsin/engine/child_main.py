@@ -1,13 +1,15 @@
-"""`process=True`, in the child: imports the task's module, calls the handler and sends the outcome back."""
+"""The option `process`, in the child: imports the program, then calls a handler for each attempt that it is sent."""
 
 import asyncio
+import contextvars
 import importlib.util
 import os
+import pickle
 import signal
 import sys
 import threading
 from collections.abc import Iterator
-from functools import partial
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -15,8 +17,10 @@ from tocsin.config.import_overrides import import_overrides
 from tocsin.engine import invoke
 from tocsin.engine.attempt import Attempt, AttemptEnvironment
 from tocsin.engine.catalog import Entry
-from tocsin.engine.child_process import Address, ChildRequest, OptionsRequest, find_member
-from tocsin.errors import ClaimLost, TocsinError, summary
+from tocsin.engine.child_attempt import ChildAttempt, Parent
+from tocsin.engine.child_logging import follow_parent
+from tocsin.engine.child_protocol import Address, Done, Start, Work, find_member
+from tocsin.errors import TocsinError, summary
 from tocsin.handlers.app import App, Wrap
 from tocsin.handlers.handler import Handler, every_handler
 from tocsin.handlers.wraps import as_wrap
@@ -25,87 +29,98 @@ from tocsin.rules.outcomes import Outcome
 from tocsin.store.database import Store
 from tocsin.store.location import Location
 
-_one_at_a_time = threading.Lock()
-
 
 def main(descriptor: int) -> None:
     threading.Thread(target=_die_with_parent, args=[os.dup(0)], daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.set_inheritable(descriptor, False)
-    pipe = Connection(descriptor)
-    request: ChildRequest = pipe.recv()
-    sys.argv[:] = request.argv
-    try:
+    parent, process = Parent(Connection(descriptor)), os.getpid()
+    start: Start = parent.receive()
+    sys.argv[:] = start.argv
+    if start.flushes_lines:
+        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    with ExitStack() as lifetime:
+        program = Program(start, parent, lifetime)
+        while (work := parent.receive()) is not None:
+            done = program.run(work)
+            for stream in (sys.stdout, sys.stderr):
+                with suppress(OSError, ValueError):
+                    stream.flush()
+            if os.getpid() != process:  # the handler forked, and the copy has returned too
+                os._exit(0)
+            parent.send(done)
+
+
+class Program:
+    """The user's program in this process. What is entered in `lifetime` is left after the last attempt."""
+
+    def __init__(self, start: Start, parent: Parent, lifetime: ExitStack) -> None:
+        self._start = start
+        self._parent = parent
+        self._loop = lifetime.enter_context(asyncio.Runner())
+        options = (lambda: pickle.loads(parent.ask("engine_options"))) if start.has_engine else None
+        location = Location(start.store or "memory", options)
+        self._store = Store(location, start.namespace, None, start.lease, create=False)
+        self._tasks: dict[str, tuple[Handler, AttemptEnvironment]] = {}
+        self._apps: set[App] = set()
+
+    def run(self, work: Work) -> Done:
+        try:
+            task, env = self._tasks.get(work.run.task) or self._import(work)
+        except BaseException as error:
+            return Done(Outcome("errored", reason=summary(error), error=invoke.traceback_text(error)), is_usable=False)
+        entry, policy = Entry(task, work.policy, work.pipes), load_policy(work.policy, work.run.policy)
+        attempt = ChildAttempt(work.run, entry, policy, env, self._parent)
+        outcome = self._call(attempt)
+        attempt.end()
+        return Done(outcome, attempt.output)
+
+    def _call(self, attempt: Attempt) -> Outcome:
+        if attempt.entry.handler.is_async:
+            return self._loop.run(invoke.call_async(attempt), context=contextvars.copy_context())
+        return contextvars.copy_context().run(invoke.call, attempt)
+
+    def _import(self, work: Work) -> tuple[Handler, AttemptEnvironment]:
+        start, is_first = self._start, not self._tasks
         # Dry, or a module that enqueues its own task would never run out of work.
         with import_overrides({}, dry=True):
-            attempt = _rebuild(request, pipe)
-        if attempt.app is not None:
-            attempt.app.override(**request.settings)
-    except BaseException as error:
-        outcome, output = Outcome("errored", reason=summary(error), error=invoke.traceback_text(error)), None
-    else:
-        outcome = asyncio.run(invoke.call_async(attempt)) if attempt.entry.handler.is_async else invoke.call(attempt)
-        output = attempt.output
-    sys.stdout.flush()
-    sys.stderr.flush()
-    pipe.send(outcome)
-    pipe.send(output)
+            task = _find_task(work, start.entry if is_first else [])
+            wraps = tuple(_find_wraps(work, task.app))
+        if is_first:
+            follow_parent(start.loggers, self._parent.send)
+        if task.app is not None and task.app not in self._apps:
+            task.app.override(**start.settings)
+            self._apps.add(task.app)
+        self._tasks[work.run.task] = task, AttemptEnvironment(task.app, self._store, start.sizes, wraps, start.lease)
+        return self._tasks[work.run.task]
 
 
-def _rebuild(request: ChildRequest, pipe: Connection) -> Attempt:
-    task = _find_task(request)
-    options = partial(_ask, pipe, OptionsRequest()) if request.has_engine else None
-    store = Store(Location(request.store or "memory", options), request.namespace, None, request.lease, create=False)
-    env = AttemptEnvironment(task.app, store, request.sizes, tuple(_find_wraps(request, task.app)), request.lease)
-    entry = Entry(task, request.policy, request.pipes)
-    attempt = _ChildAttempt(request.run, entry, load_policy(request.policy, request.run.policy), env)
-    attempt.pipe, attempt.in_memory = pipe, request.store is None
-    return attempt
-
-
-def _ask(pipe: Connection, request: object) -> Any:
-    with _one_at_a_time:
-        pipe.send(request)
-        reply = pipe.recv()
-    if isinstance(reply, TocsinError):
-        raise reply
-    return reply
-
-
-class _ChildAttempt(Attempt):
-    pipe: Connection
-    in_memory: bool
-
-    def store_checkpoint(self, text: str | None) -> None:
-        try:
-            _ask(self.pipe, text)
-        except ClaimLost:
-            self.has_lost_claim = True
-            raise
-
-    def transaction(self) -> Any:
-        if self.in_memory:
-            raise TocsinError("a child process cannot open a transaction in the memory store")
-        return super().transaction()
-
-
-def _find_task(request: ChildRequest) -> Handler:
+def _find_task(work: Work, entry: list[Address]) -> Handler:
     """Its module may register it, or only define its function."""
-    function, name = _load(request.function), request.run.task
+    for index, address in enumerate(entry):
+        try:
+            if factory := _load(address):
+                _made_by_factories.append(factory())
+        except (Exception, SystemExit):  # it may refuse to be imported twice, and the task may not need it
+            return _find_task(work, entry[index + 1 :])
+    function, name = _load(work.function), work.run.task
     found = [task for task in every_handler if task.name == name and function in (None, task.function)]
     if len(found) == 1:
         return found[0]
     if function is None:
-        raise TocsinError(f"a child process finds no task {name!r} by importing {request.function.module}")
+        raise TocsinError(f"a child process finds no task {name!r} by importing {work.function.module}")
     return Handler(function, name, {})
 
 
-def _find_wraps(request: ChildRequest, app: App | None) -> Iterator[Wrap]:
+_made_by_factories: list[object] = []  # nothing else holds these schedulers
+
+
+def _find_wraps(work: Work, app: App | None) -> Iterator[Wrap]:
     known = () if app is None else app.wraps
-    for index, wrap in enumerate(request.wraps):
+    for index, wrap in enumerate(work.wraps):
         if isinstance(wrap, Address):
             yield as_wrap(_load(wrap))
-        elif len(known) == len(request.wraps):
+        elif len(known) == len(work.wraps):
             yield known[index]
         else:
             raise TocsinError(f"a child process cannot find the wrap {wrap}: define it at the top level of a module")
@@ -120,7 +135,11 @@ def _load(address: Address) -> Any:
         if not name.startswith(missing.name or "?") or spec is None or spec.loader is None:
             raise
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
     return address.name and find_member(module, address.name)
 
 

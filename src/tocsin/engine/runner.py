@@ -17,7 +17,7 @@ from tocsin.engine import invoke
 from tocsin.engine.attempt import Attempt
 from tocsin.engine.authorize import refusal
 from tocsin.engine.catalog import Authorize
-from tocsin.engine.child_process import run_in_child
+from tocsin.engine.child_process import Children
 from tocsin.engine.event_thread import EventThread
 from tocsin.engine.recorder import Recorder
 from tocsin.engine.service import Wakeup
@@ -57,6 +57,7 @@ class Runner:
         self._authorize = authorize
         self._for_loop: deque[Attempt] = deque()  # until the loop takes them
         self._threads = ThreadPool("tocsin-handler")
+        self._children = Children()
         self._coroutines: set[asyncio.Task[None]] = set()  # a loop keeps only weak references
 
     def start(self, attempts: Sequence[Attempt]) -> None:
@@ -94,6 +95,7 @@ class Runner:
 
     def close(self) -> None:
         self._threads.close()
+        self._children.close()
         if self._own_loop is not None:
             thread, closing = self._own_loop
             closing.get_loop().call_soon_threadsafe(closing.set_result, None)
@@ -143,7 +145,9 @@ class Runner:
     def _run(self, attempt: Attempt) -> None:
         try:
             outcome = self._refusal(attempt) or (
-                run_in_child(attempt) if attempt.policy.process else contextvars.Context().run(invoke.call, attempt)
+                self._children.run(attempt)
+                if attempt.policy.process
+                else contextvars.Context().run(invoke.call, attempt)
             )
         except OSError as error:  # from starting a child process, as a handler's own errors do not get here
             self._hand_back([attempt], error)

@@ -20,6 +20,7 @@ class App(Protocol):
     """Implemented by `scheduler.runtime.Runtime`, which these lower layers cannot import."""
 
     scheduler: Any  # the public `Scheduler`
+    entry: list[Any]  # see `config.entry`
 
     @property
     def settings(self) -> Settings: ...

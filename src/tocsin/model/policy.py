@@ -3,12 +3,22 @@
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Annotated, Any, Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer, PlainValidator, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    TypeAdapter,
+    ValidationError,
+)
 
 from tocsin._util.sizes import is_name
 from tocsin._util.times import format_duration, parse_duration, parse_instant
@@ -42,6 +52,23 @@ def _read_jitter(value: object) -> tuple[timedelta, timedelta]:
     if len(pair) != 2 or parse_duration(pair[0]) > parse_duration(pair[1]):
         raise BadInput(f"bad jitter {short_repr(value)}: give a duration or a (min, max) pair")
     return parse_duration(pair[0]), parse_duration(pair[1])
+
+
+def _read_process(value: object) -> bool | str:
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, str) and value.strip().lower() == "reuse":
+        return "reuse"
+    raise BadInput(f"bad process {short_repr(value)}: give true, false or 'reuse'")
+
+
+def _read_logs(value: object) -> bool | int:
+    if isinstance(value, bool):
+        return value
+    with suppress(ValidationError, OverflowError):
+        if isinstance(value, int | str) and 2**10 <= (size := TypeAdapter(ByteSize).validate_python(value)) <= 2**26:
+            return int(size)
+    raise BadInput(f"bad logs {short_repr(value)}: give true, false or a size from '1KiB' to '64MiB'")
 
 
 def read_names(value: object) -> tuple[str, ...]:
@@ -79,7 +106,9 @@ class RunPolicy(BaseModel, frozen=True, strict=True, defer_build=True):
     concurrency: _Count | None = None
     rate: _Rate | None = None
     limit_by: str | None = None
-    process: bool = False
+    process: Annotated[bool | Literal["reuse"], PlainValidator(_read_process)] = False
+    recycle_after: _Count = 1000
+    logs: Annotated[bool | int, PlainValidator(_read_logs)] = False  # a number is a size in bytes
     keep_args: Annotated[Literal["always", "on_error", "never"], AnyCase] = "always"
     exit_on_failure: bool = False
     max_calls: _Count | None = None
@@ -101,6 +130,7 @@ class RunPolicy(BaseModel, frozen=True, strict=True, defer_build=True):
         used = {"a queue": self.queue != DEFAULT_QUEUE, "a pool": self.pool, "a retry's jitter": self.retry.jitter}
         for name in ("warn_after", "notify_output", "notify_on", "succeed_within"):
             used[f"the option {name}"] = getattr(self, name, None) not in (None, False)
+        used['process="reuse"'] = self.process == "reuse"
         return next((what for what, is_used in used.items() if is_used), None)
 
 

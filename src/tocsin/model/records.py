@@ -20,6 +20,19 @@ JOB_STATES = ("active", "paused", "disabled", "pending_approval", "done", "retir
 
 
 @dataclass(frozen=True)
+class Progress:
+    """What a run's handler last told `current().progress`."""
+
+    done: int | float
+    total: int | float | None = None
+    note: str | None = None
+
+    def __str__(self) -> str:
+        count = f"{round(self.done, 2):,}" + ("" if self.total is None else f" of {round(self.total, 2):,}")
+        return f"{count}: {self.note}" if self.note else count
+
+
+@dataclass(frozen=True)
 class Run:
     id: int
     kind: str
@@ -45,6 +58,7 @@ class Run:
     fields: dict[str, Any] | None = field(repr=False)  # the JSON Schema of the input that it awaits
     queue: str = DEFAULT_QUEUE
     tags: list[str] = field(default_factory=list)
+    progress: Progress | None = None
     starts: list[Start] = field(default_factory=list, repr=False)
 
 
@@ -196,6 +210,7 @@ def run_record(row: RunRow) -> Run:
         fields=notes.get("fields"),
         queue=row.queue,
         tags=notes.get("tags") or [],
+        progress=Progress(**progress) if (progress := notes.get("progress")) else None,
         starts=[] if row.host is None else starts_of(row),
     )
     return record

@@ -81,6 +81,7 @@ class RunNotes(TypedDict, total=False):
     gathers: int | None  # how many results a gathering run waits for
     trace: dict[str, str] | None
     tags: list[str] | None
+    progress: dict[str, Any] | None
     key: str | None  # the key that a following run will take
     starts: list[list[Any]] | None  # see `model.starts`
 
@@ -288,6 +289,18 @@ class TagRow:
     run_id: int
     tag: str
     listed_at: int
+
+
+@dataclass(slots=True)
+class LogRow:
+    """A piece of one attempt's log."""
+
+    run_id: int
+    attempt: int  # unlike a run's own count, it never starts again
+    start_byte: int  # in all that the attempt wrote, so that a gap shows
+    end_byte: int
+    is_private: int  # a handler logged it, so only operators read it
+    content: str
 
 
 @dataclass(slots=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 from tocsin._util.aio import awaiting_loop
 from tocsin.config.configuration import Configuration, creation_hooks
+from tocsin.config.entry import modules_being_imported
 from tocsin.engine.catalog import Authorize
 from tocsin.engine.events import EventPublisher
 from tocsin.engine.instance import EngineInputs
@@ -35,6 +36,7 @@ class Runtime:
         authorize: Authorize | None,
     ) -> None:
         self.scheduler = scheduler
+        self.entry = modules_being_imported()
         self.events = EventPublisher()
         self.denials = Denials(self.events.publish)
         self.lifecycle = Lifecycle(self._inputs, self.events)

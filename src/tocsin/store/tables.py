@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import BigInteger, Column, Index, Integer, MetaData, String, Table, Text, text
 from sqlalchemy.dialects.mysql import LONGTEXT
 
-from tocsin.model.rows import AuditRow, BucketRow, HoldRow, InstanceRow, JobRow, RunRow, TagRow, TaskRow
+from tocsin.model.rows import AuditRow, BucketRow, HoldRow, InstanceRow, JobRow, LogRow, RunRow, TagRow, TaskRow
 
 metadata = MetaData()
 
@@ -196,6 +196,17 @@ tags = _table(
     _index("tags_listed", "tag namespace listed_at run_id"),
 )
 
+logs = _table(
+    "logs",
+    Column("run_id", BigInteger, primary_key=True, autoincrement=False),
+    Column("attempt", Integer, primary_key=True, autoincrement=False),
+    Column("start_byte", BigInteger, primary_key=True, autoincrement=False),
+    _namespace(),
+    *_columns(BigInteger, "end_byte", nullable=False),
+    *_columns(Integer, "is_private", nullable=False),
+    *_columns(Document, "content", nullable=False),
+)
+
 # Named values, whose rows also serve as locks.
 marks = _table("marks", _namespace(key=True), Column("name", Name, primary_key=True), *_columns(Document, "value"))
 
@@ -229,6 +240,7 @@ ROW_TYPES: dict[Table, type[Any]] = {
     buckets: BucketRow,
     holds: HoldRow,
     tags: TagRow,
+    logs: LogRow,
     audit: AuditRow,
 }
 STORED_FIELDS = {

@@ -20,7 +20,7 @@ def upgrade(op: Operations) -> None:
     if op.get_context().dialect.name == "postgresql":
         # All at once and in the order of a use case's own locks, which leaves live workers little to deadlock with.
         op.execute("LOCK TABLE tocsin_instances, tocsin_jobs, tocsin_queue, tocsin_buckets, tocsin_history")
-    for table in _new_tables():
+    for table in (*_new_tables(), _logs_table()):
         op.execute(CreateTable(table, if_not_exists=True))
     for name, columns in _new_columns().items():
         present = _names(op, "columns", name)
@@ -43,15 +43,15 @@ def upgrade(op: Operations) -> None:
 
 
 def finish(op: Operations) -> None:
-    """Once release 1.0 is gone: drop the index that only it uses, and the tags of the runs that it pruned."""
+    """Once release 1.0 is gone: drop the index that only it uses, and the tags and logs of the runs that it pruned."""
     if op.get_context().as_sql or "tocsin_queue_ready" in _names(op, "indexes", "tocsin_queue"):
         op.drop_index("tocsin_queue_ready", "tocsin_queue")
-    op.execute(
-        "DELETE FROM tocsin_tags WHERE run_id > 0 AND NOT EXISTS (SELECT 1 FROM tocsin_queue WHERE id = run_id) "
-        "AND NOT EXISTS (SELECT 1 FROM tocsin_history WHERE id = run_id) {}".format(
-            f"LIMIT {2**62}" if op.get_context().dialect.name == "mysql" else ""  # or `sql_safe_updates` refuses it
+    limit = f"LIMIT {2**62}" if op.get_context().dialect.name == "mysql" else ""  # or `sql_safe_updates` refuses it
+    for table in ("tocsin_tags", "tocsin_logs"):
+        op.execute(
+            f"DELETE FROM {table} WHERE run_id > 0 AND NOT EXISTS (SELECT 1 FROM tocsin_queue WHERE id = run_id) "
+            f"AND NOT EXISTS (SELECT 1 FROM tocsin_history WHERE id = run_id) {limit}"
         )
-    )
 
 
 def _names(op: Operations, what: str, table: str) -> set[str]:
@@ -75,6 +75,21 @@ def _new_tables() -> list[Table]:
         Column("listed_at", BigInteger, nullable=False),
     ]
     return [Table("tocsin_holds", MetaData(), *holds, **MYSQL), Table("tocsin_tags", MetaData(), *tags, **MYSQL)]
+
+
+def _logs_table() -> Table:
+    return Table(
+        "tocsin_logs",
+        MetaData(),
+        Column("run_id", BigInteger, primary_key=True, autoincrement=False),
+        Column("attempt", Integer, primary_key=True, autoincrement=False),
+        Column("start_byte", BigInteger, primary_key=True, autoincrement=False),
+        Column("namespace", String(100), nullable=False),
+        Column("end_byte", BigInteger, nullable=False),
+        Column("is_private", Integer, nullable=False),
+        Column("content", Document, nullable=False),
+        **MYSQL,
+    )
 
 
 def _new_columns() -> dict[str, list[Column[Any]]]:
