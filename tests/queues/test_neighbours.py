@@ -1,0 +1,258 @@
+"""One workload does not harm another (G9), and finished work is stored at once (G8): by counts and order."""
+
+import asyncio
+import threading
+from collections import Counter
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+from sqlalchemy import event
+from sqlalchemy.engine import Engine
+
+from tests.services import engine_for
+from tests.support import lines, wait_for
+from tocsin import Once, Retry, TocsinError
+
+on_sqlite = pytest.mark.parametrize("database", ["sqlite"])
+
+CRASHING = """
+import os, sys, threading, time
+from tocsin import Scheduler
+
+app, ended = Scheduler(slots=int(sys.argv[1]), lease="1s"), threading.Event()
+
+def note(name):
+    with open("done", "a") as file:
+        print(name, file=file)
+
+@app.task
+def counted(n: int):
+    note(n)
+    if n == 150 and not os.path.exists("crashed"):
+        open("crashed", "w")
+        os._exit(9)
+
+@app.task
+def healthy():
+    while "poison" in {run.task for run in app.runs(state="running")}:
+        time.sleep(0.05)
+
+@app.task
+def poison():
+    os._exit(9)
+
+app.serve()
+"""
+
+
+def serve(tenant: str = ""): ...
+
+
+def order_of_starts(app, count):
+    """The first runs that a live instance starts."""
+    started = []
+    app.on("run.started")(lambda event: started.append(event.run))
+    with app:
+        wait_for(lambda: len(started) >= count, 90)
+    return started[:count]
+
+
+def test_a_crash_repeats_no_more_than_four_runs_a_slot(store, make_app, processes):
+    Path("crashing.py").write_text(CRASHING)
+    app, due = make_app(), Once(datetime.now(UTC))
+    jobs = [{"name": f"job-{n:03}", "task": "counted", "args": {"n": n}, "schedule": due} for n in range(200)]
+    app.add_jobs(jobs)
+    assert processes.python("crashing.py", 4).wait(90) == 9
+    handled = len(lines(Path("done")))
+    assert handled > 100
+    assert handled - len(app.runs(state="succeeded", limit=200)) <= 4 * 4
+
+
+@pytest.mark.parametrize("database", ["postgres"])
+def test_a_run_that_kills_its_process_fails_alone(store, make_app, processes):
+    Path("crashing.py").write_text(CRASHING)
+    app = make_app()
+    runs = [*app.enqueue_many("healthy", [None] * 4), app.enqueue("poison"), *app.enqueue_many("healthy", [None] * 4)]
+
+    def have_ended():
+        if not processes.started or processes.started[-1].poll() is not None:
+            processes.python("crashing.py", 10)
+        return all(run.finished_at for run in app.runs())
+
+    wait_for(have_ended, 110)
+    ends = Counter((run.task, run.state, run.reason) for run in map(app.get_run, runs))
+    assert ends == {("healthy", "succeeded", None): 8, ("poison", "failed", "crashed"): 1}
+
+
+def test_an_urgent_job_keeps_its_beat_while_a_burst_is_under_way(store, make_app, clock):
+    app, done, enough = make_app(clock=clock, slots=4), [], threading.Event()
+    app.task(lambda: done.append("bulk") or enough.wait(0.02), name="bulk", queue="bulk")
+
+    @app.job("* * * * * *", priority=100)
+    def beat():
+        done.append("beat")
+        enough.set() if done.count("beat") == 3 else clock.advance("1s")
+
+    app.add_jobs({"name": f"job-{n}", "task": "bulk", "schedule": "1 0 0 * * *"} for n in range(1500))
+    with app:
+        clock.advance("1s")
+        assert enough.wait(60)
+    assert done.index("beat") < 4 and "bulk" in done
+    assert [place for place, name in enumerate(done) if name == "beat"][2] < 1500
+    assert app.stats("beat").skips == 0
+
+
+def test_a_throttled_flood_does_not_delay_another_tenant_or_task(store, make_app):
+    app = make_app(slots=10)
+    limited = app.task(serve, concurrency=1, limit_by="tenant")
+    app.enqueue_many(limited, [{"tenant": "big"}] * 5000)
+    others = {limited.enqueue("small").id, app.task(serve, name="plain").enqueue().id}
+    assert others <= {run.id for run in order_of_starts(app, 12)}
+
+
+def test_priority_holds_among_throttled_runs_and_equal_tenants_take_turns(store, make_app, clock):
+    app = make_app(clock=clock, slots=5)
+    limited = app.task(serve, concurrency=1, limit_by="tenant")
+    app.enqueue_many(limited, [{"tenant": f"t{n}"} for n in range(20) for _ in range(15)])
+    app.enqueue_many(limited, [{"tenant": "urgent"}] * 2, priority=100)
+    tenants = [run.args["tenant"] for run in app.tick()]
+    assert tenants[:15].count("urgent") == 2
+    assert len(set(tenants[:60])) == 21
+
+
+def test_a_backlog_of_other_tasks_hides_nothing(app):
+    for n in range(30):
+        app.enqueue_many(f"elsewhere-{n}", [None] * 10)
+    mine = app.task(serve).enqueue()
+    assert [run.id for run in app.tick()] == [mine.id]
+
+
+@on_sqlite
+def test_a_limit_on_one_task_adds_no_statement_to_the_runs_of_another(store, make_app, clock):
+    def statements(**limits):
+        app, seen = make_app(clock=clock, namespace=f"with-{len(limits)}"), set()
+        app.task(serve, name="unrelated", **limits)
+        app.enqueue_many(app.task(serve), [None] * 5)
+
+        def note(_conn, _cursor, statement, *_):
+            if threading.current_thread() is threading.main_thread():
+                seen.add(statement)
+
+        event.listen(Engine, "before_cursor_execute", note)
+        try:
+            assert len(app.tick()) == 5
+        finally:
+            event.remove(Engine, "before_cursor_execute", note)
+        return {statement for statement in seen if "tocsin_queue" in statement or "tocsin_buckets" in statement}
+
+    assert statements(concurrency=1) == statements() != set()
+
+
+@on_sqlite
+def test_a_stopped_loop_costs_no_attempt_and_is_a_problem(store, make_app):
+    app = make_app()
+
+    @app.task
+    async def coroutine(): ...
+
+    asyncio.run(app.start.aio())
+    run = coroutine.enqueue()
+    assert app.wait(app.task(serve).enqueue(), 30).state == "succeeded"
+    assert "loop_stopped" in {problem.code for problem in app.health().problems}
+    app.stop()
+    assert [(each.id, each.state, each.attempt) for each in app.tick()] == [(run.id, "succeeded", 1)]
+
+
+def test_a_huge_error_is_cut_and_holds_up_no_other_outcome(app):
+    @app.task(retry=1)
+    def verbose():
+        raise TocsinError("é" * 3_000_000)
+
+    verbose.enqueue()
+    app.enqueue_many(app.task(serve), [None] * 20)
+    failed, *rest = app.tick()
+    assert (failed.state, {run.state for run in rest}) == ("failed", {"succeeded"})
+    assert len(failed.reason) + len(failed.errors[0]) < 100_000
+
+
+@pytest.mark.parametrize("database", ["postgres"])
+def test_an_outcome_that_the_store_refuses_fails_alone(empty_database, make_app, clock):
+    app = make_app(empty_database, clock=clock)
+    echo = app.task(lambda text: text, name="echo")
+    app.enqueue_many(echo, [{"text": text} for text in ("a", "refused", "b")])
+    with engine_for(empty_database).begin() as conn:
+        conn.exec_driver_sql("""ALTER TABLE tocsin_history ADD CHECK (result <> '"refused"')""")
+    runs = app.tick()
+    assert [run.state for run in runs] == ["succeeded", "failed", "succeeded"]
+    assert "could not be stored" in runs[1].reason
+
+
+@on_sqlite
+def test_many_awaited_calls_share_a_few_threads(app):
+    async def flood():
+        calls = asyncio.gather(*(app.enqueue.aio("noop") for _ in range(300)))
+        await asyncio.sleep(0)
+        threads = threading.active_count()
+        return len(await calls), max(threads, threading.active_count())
+
+    before = threading.active_count()
+    runs, threads = asyncio.run(flood())
+    assert runs == 300 and threads - before <= 50
+
+
+def test_the_retried_runs_of_a_removed_job_still_do_not_overlap(store, make_app):
+    app, lock, clashes = make_app(), threading.Lock(), []
+
+    @app.task
+    def alone():
+        if not lock.acquire(blocking=False):
+            return clashes.append(0)
+        app.runs(limit=1)  # lets other threads run
+        lock.release()
+
+    app.add_job("export", alone, "@daily")
+    runs = app.backfill("export", "2026-01-01", "2026-01-04")
+    app.remove_job("export")
+    for run in runs:
+        app.retry(run)
+    with app:
+        assert [app.wait(run, 60).state for run in runs] == ["succeeded"] * len(runs)
+    assert len(runs) >= 3 and not clashes
+
+
+@on_sqlite
+def test_a_cancel_is_no_failure_to_exit_on(store, make_app):
+    app, began = make_app(), threading.Event()
+
+    @app.task(exit_on_failure=True, retry=Retry(1))
+    async def hang():
+        began.set()
+        await asyncio.sleep(600)
+
+    with app:
+        run = hang.enqueue()
+        assert began.wait(30)
+        app.cancel(run)
+        assert app.wait(run, 30).state == "cancelled"
+        assert app.wait(app.task(serve).enqueue(), 30).state == "succeeded"
+
+
+@on_sqlite
+@pytest.mark.parametrize("allowed", [0, 2, 5, 8])
+def test_a_start_that_the_system_cuts_short_leaves_nothing_and_can_be_repeated(store, make_app, monkeypatch, allowed):
+    app, start, started = make_app(), threading.Thread.start, []
+    run = app.task(serve).enqueue()
+
+    def refusing(thread):
+        if len(started) == allowed:
+            raise RuntimeError("can't start new thread")
+        started.append(thread)
+        start(thread)
+
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError):
+        patch.setattr(threading.Thread, "start", refusing)
+        app.start()
+    assert not app.health().instances
+    with app:
+        assert app.wait(run, 30).state == "succeeded"
