@@ -11,6 +11,8 @@ from datetime import UTC, datetime
 
 RUNS = 20_000
 JOBS = 10_000
+EVERY_SECOND_JOBS = 6_000
+SUSTAINED_SECONDS = 60
 SINGLE_ENQUEUES = 2_000
 BATCH = 1_000
 SAMPLES = 11
@@ -41,6 +43,14 @@ def median_lateness(starts):
     return 1000 * statistics.median(start % 1 for start in starts[1:])
 
 
+def rate_of(starts, seconds):
+    """Starts a second over the coming seconds, after five in which to settle."""
+    time.sleep(5)
+    before, began = len(starts), time.monotonic()
+    time.sleep(seconds)
+    return (len(starts) - before) / (time.monotonic() - began)
+
+
 def cpu_share(seconds=IDLE_SECONDS):
     """The percentage of one core that this process uses over the coming seconds."""
     before = time.process_time()
@@ -52,5 +62,5 @@ def command(module, measure, url, *options):
     return ["-m", "benchmarks.contenders", module, measure, url, *options]
 
 
-def in_another_process(module, measure, url):
-    return subprocess.Popen([sys.executable, *command(module, measure, url)], stdout=subprocess.DEVNULL)
+def in_another_process(module, measure, url, *options):
+    return subprocess.Popen([sys.executable, *command(module, measure, url, *options)], stdout=subprocess.DEVNULL)

@@ -7,7 +7,17 @@ from apscheduler.jobstores.sqlalchemy import SQLAlchemyJobStore
 from apscheduler.schedulers.background import BackgroundScheduler
 from sqlalchemy import create_engine
 
-from benchmarks.contenders import JOBS, SAMPLES, median_lateness, p99_lateness, wait_until, whole_second
+from benchmarks.contenders import (
+    EVERY_SECOND_JOBS,
+    JOBS,
+    SAMPLES,
+    SUSTAINED_SECONDS,
+    median_lateness,
+    p99_lateness,
+    rate_of,
+    wait_until,
+    whole_second,
+)
 
 starts = []
 
@@ -42,6 +52,16 @@ def burst(url):
         assert time.time() < due.timestamp(), "the jobs were not all added in time"
         wait_until(lambda: len(starts) >= JOBS)
     return p99_lateness(starts, due)
+
+
+def sustained(url, seconds=SUSTAINED_SECONDS):
+    with started(url, paused=True) as scheduler:
+        for _ in range(EVERY_SECOND_JOBS):
+            scheduler.add_job(noop, "cron", second="*")
+        scheduler.resume()
+        rate = rate_of(starts, seconds)
+        scheduler.pause()
+        return rate
 
 
 def timer(url):

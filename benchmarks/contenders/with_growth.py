@@ -43,8 +43,8 @@ def _claim_cost(app):
     for token in random.sample(range(2**50), 300):
         app.enqueue("noop")
         began = time.perf_counter()
-        assert claims.peek(app._backend.transactions, who).has_work
-        assert len(claims.claim(app._backend.transactions, who, token, 100)) == 1
+        (source,) = claims.peek(app._backend.transactions, who).sources
+        assert len(claims.claim(app._backend.transactions, who, source, token, 100)) == 1
         costs.append(time.perf_counter() - began)
     return 1000 * statistics.median(costs)
 

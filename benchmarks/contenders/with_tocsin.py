@@ -5,15 +5,18 @@ import time
 
 from benchmarks.contenders import (
     BATCH,
+    EVERY_SECOND_JOBS,
     JOBS,
     RUNS,
     SAMPLES,
     SINGLE_ENQUEUES,
     STAMPS,
+    SUSTAINED_SECONDS,
     cpu_share,
     in_another_process,
     median_lateness,
     p99_lateness,
+    rate_of,
     wait_until,
     whole_second,
 )
@@ -63,6 +66,15 @@ def burst(url, slots=None, coroutine=1, jobs=JOBS):
         wait_until(lambda: len(starts) >= jobs)
     assert len(starts) == jobs
     return p99_lateness(starts, due)
+
+
+def sustained(url, coroutine=0, jobs=EVERY_SECOND_JOBS, seconds=SUSTAINED_SECONDS):
+    """A job's next run starts only once its last is recorded and the next planned, so starts count all three."""
+    app, starts = Scheduler(url), []
+    noting(app, starts, coroutine)
+    app.add_jobs(many_jobs(jobs, "* * * * * *"))
+    with app:
+        return rate_of(starts, seconds)
 
 
 def timer(url, coroutine=1):

@@ -206,10 +206,9 @@ def test_the_retried_runs_of_a_removed_job_still_do_not_overlap(store, make_app)
 
     @app.task
     def alone():
-        if not lock.acquire(blocking=False):
-            return clashes.append(0)
-        app.runs(limit=1)  # lets other threads run
-        lock.release()
+        clashes.extend([0] * lock.locked())
+        with lock:
+            app.runs(limit=1)  # lets other threads run
 
     app.add_job("export", alone, "@daily")
     runs = app.backfill("export", "2026-01-01", "2026-01-04")

@@ -16,10 +16,9 @@ def test_a_pool_of_one_is_a_lock_between_jobs_and_tasks_over_all_instances(store
     lock, clashes, apps = threading.Lock(), [], [make_app(), make_app()]
 
     def alone():
-        if not lock.acquire(blocking=False):
-            return clashes.append(0)
-        apps[0].runs(limit=1)  # lets other threads run
-        lock.release()
+        clashes.extend([0] * lock.locked())
+        with lock:
+            apps[0].runs(limit=1)  # lets other threads run
 
     for app in apps:
         app.pool("disk", concurrency=1)
@@ -65,8 +64,8 @@ def test_with_limit_by_a_pool_counts_for_each_value(store, make_app):
 @pytest.mark.parametrize("database", ["sqlite"])
 def test_a_pool_that_nobody_declares_is_refused(app):
     app.pool("stripe", concurrency=1)
-    with pytest.raises(TocsinError, match="pool.*'strip'"):
+    with pytest.raises(TocsinError, match=r"pool.*'strip'"):
         app.add_job("nightly", app.task(noop), "@daily", pool="strip")
-    with pytest.raises(TocsinError, match="pool.*'strip'"):
+    with pytest.raises(TocsinError, match=r"pool.*'strip'"):
         app.task(noop, name="charge", pool="strip")
         app.tick()
