@@ -3,12 +3,20 @@ from importlib import import_module
 import pytest
 from sqlalchemy import make_url
 
-from tests.services import engine_for
+from tests.services import absent, engine_for
 from tocsin import current
 
 on_servers = pytest.mark.parametrize("database", ["postgres", "mysql"])
 on_postgres = pytest.mark.parametrize("database", ["postgres"])
 on_mysql = pytest.mark.parametrize("database", ["mysql"])
+
+
+def installed(driver):
+    """mysqlclient is not among the tests' requirements, as it must be compiled."""
+    try:
+        return import_module(driver)
+    except ImportError:
+        return absent(f"{driver} is not installed")
 
 
 def sql(url, *statements):
@@ -37,7 +45,7 @@ def seen_by(app, statement):
 
 def plain_connection(driver, url):
     """With rows that are no tuples, as many applications have them."""
-    module, address = pytest.importorskip(driver), make_url(url)
+    module, address = installed(driver), make_url(url)
     if driver == "sqlite3":
         conn = module.connect(address.database)
         conn.row_factory = lambda cursor, row: dict(enumerate(row))

@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import NullPool, create_engine, event, make_url
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from tests.databases.support import on_mysql, on_postgres, seen_by, sql
+from tests.databases.support import installed, on_mysql, on_postgres, seen_by, sql
 from tests.services import engine_for, fresh_database
 from tocsin import BadInput, StoreError
 
@@ -15,7 +15,7 @@ IN_SHOP = {"psycopg2": {"options": "-c search_path=shop"}, "asyncpg": {"server_s
 
 
 def engine_with(driver, url, **options):
-    pytest.importorskip({"psycopg_async": "psycopg", "mysqldb": "MySQLdb"}.get(driver, driver))
+    installed({"psycopg_async": "psycopg", "mysqldb": "MySQLdb"}.get(driver, driver))
     url = make_url(url).set(drivername=f"{make_url(url).get_backend_name()}+{driver}", query={})
     return (create_async_engine if "async" in driver else create_engine)(url, poolclass=NullPool, **options)
 
@@ -23,9 +23,7 @@ def engine_with(driver, url, **options):
 def configured(driver, url, way, arguments):
     """An engine whose driver gets these arguments in one of the three ways."""
     if way == "creator":
-        return engine_with(
-            driver, "postgresql://", creator=lambda: pytest.importorskip(driver).connect(url, **arguments)
-        )
+        return engine_with(driver, "postgresql://", creator=lambda: installed(driver).connect(url, **arguments))
     engine = engine_with(driver, url, connect_args=arguments if way == "connect_args" else {})
     if way == "hook":
         event.listen(getattr(engine, "sync_engine", engine), "do_connect", lambda *given: given[-1].update(arguments))
@@ -86,7 +84,7 @@ def test_tables_that_are_only_where_the_url_leads_are_used(empty_database, make_
 
 @on_postgres
 def test_a_creator_is_refused_only_if_it_hides_tls_settings(with_tls, make_app):
-    asyncpg, (url, _) = pytest.importorskip("asyncpg"), with_tls
+    asyncpg, (url, _) = installed("asyncpg"), with_tls
     plain, hidden = (
         engine_with("asyncpg", url, async_creator=lambda mode=mode: asyncpg.connect(url, ssl=mode))
         for mode in ("disable", "require")

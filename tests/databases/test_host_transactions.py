@@ -10,10 +10,10 @@ from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
-from tests.databases.support import on_mysql, on_postgres, on_servers, plain_connection, sql
+from tests.databases.support import changed, on_mysql, on_postgres, on_servers, plain_connection, sql
 from tests.services import engine_for, fresh_database
 from tests.support import wait_for
-from tocsin import BadInput, StoreError
+from tocsin import Await, BadInput, StoreError, current
 
 NIGHTLY = "0 2 * * *"
 drivers = pytest.mark.parametrize(
@@ -171,6 +171,24 @@ def test_calls_commit_and_roll_back_with_a_plain_connection(app, store, engine, 
 
 
 @drivers
+def test_changes_to_runs_commit_and_roll_back_with_a_plain_connection(app, store, driver):
+    asking = app.task(lambda: current().input or Await(None, fields=["ok"]), name="ask").enqueue()
+    app.tick()
+    waiting, cancelled = app.enqueue("other"), app.cancel(app.enqueue("other"))
+    with closing(plain_connection(driver, store)) as conn:
+        for end, states in (
+            (conn.rollback, ["pending", "cancelled", "awaiting_input"]),
+            (conn.commit, ["cancelled", "pending", "pending"]),
+        ):
+            app.cancel(waiting, connection=conn)
+            app.retry(cancelled, connection=conn)
+            app.provide(asking, {"ok": True}, connection=conn)
+            end()
+            assert [app.get_run(run).state for run in (waiting, cancelled, asking)] == states
+    assert [run.result for run in app.tick()] == [{"ok": True}]
+
+
+@drivers
 def test_a_plain_connection_in_autocommit_is_joined_only_after_begin(app, store, database, driver):
     app.jobs()
     with closing(plain_connection(driver, store)) as conn:
@@ -195,6 +213,16 @@ def test_a_plain_connection_that_is_closed_or_leads_elsewhere_gets_our_errors(ap
         app.enqueue("work", connection=conn)
     with pytest.raises(StoreError):
         app.enqueue("work", connection=conn)
+
+
+@on_servers
+def test_a_closed_connection_and_a_session_that_cannot_connect_get_our_errors(app, store, engine):
+    with engine.connect() as closed:
+        pass
+    with pytest.raises(StoreError, match="closed"):
+        app.enqueue("work", connection=closed)
+    with Session(engine_for(changed(store, database="absent"))) as session, pytest.raises(StoreError, match="absent"):
+        app.enqueue("work", connection=session)
 
 
 @on_mysql

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from typer import Exit, Option, Typer, TyperException
+from typer import BadParameter, Exit, Option, Typer
 from typer.core import TyperGroup
 
 from tocsin.cli import (
@@ -23,6 +23,8 @@ from tocsin.cli.output import say
 from tocsin.cli.targets import on_store
 from tocsin.errors import TocsinError
 
+_UsageError: Any = BadParameter.__base__  # Click's, or that of Typer's own copy of Click
+
 
 class _Commands(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -35,7 +37,7 @@ class _Commands(TyperGroup):
         except TocsinError as error:
             say(f"Error: {error}", err=True)
             raise Exit(exit_code(error)) from None
-        except TyperException as error:  # a usage error, which may quote what was typed
+        except _UsageError as error:  # which may quote what was typed
             command = " ".join(filter(None, [ctx.command_path, ctx.invoked_subcommand]))
             say(f"Error: {error.format_message()}\nSee `{command} --help`.", err=True)
             raise Exit(error.exit_code) from None

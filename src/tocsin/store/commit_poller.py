@@ -28,7 +28,9 @@ class CommitPoller:
         self._expected: dict[Key, tuple[Action, float]] = {}
         self._thread: threading.Thread | None = None
 
-    def expect(self, entry: AuditRow, action: Action) -> None:
+    def expect(self, action: Action, entry: AuditRow | None) -> None:
+        if entry is None:  # such a call has no events, and workers find its runs by polling
+            return
         with self._lock:
             self._expected[entry.at, entry.action, entry.job, entry.run_id] = action, time.monotonic()
             if self._thread is None or not self._thread.is_alive():

@@ -25,9 +25,13 @@ def borrow(engine: Engine, dialect: Dialect, timeout: int) -> Any:
     """From an engine with our own driver: a new connection, to be kept in our pool."""
     if not isinstance(dialect, Server):
         return _take(engine, lambda _: {})
-    raw = _within(3 * timeout, partial(_take, engine, partial(dialect.defaults, timeout=timeout)))
-    dialect.adopt(raw)
-    return raw
+
+    def connect() -> Any:
+        raw = _take(engine, partial(dialect.defaults, timeout=timeout))
+        dialect.adopt(raw)
+        return raw
+
+    return _within(3 * timeout, connect)
 
 
 def options_of(engine: Engine, dialect: Server, timeout: int) -> Options:

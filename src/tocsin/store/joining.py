@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from sqlalchemy import Connection
+from sqlalchemy.exc import SQLAlchemyError
 
 from tocsin.errors import BadInput, short_repr
 from tocsin.store import migrate
@@ -27,18 +28,25 @@ T = TypeVar("T")
 
 
 def host_transaction(store: "Store", connection: object, poller: CommitPoller) -> HostTransaction | None:
-    host: HostTransaction | None
+    try:
+        host = _adapt(store, connection, poller)
+    except SQLAlchemyError as error:  # a session connects on first use
+        raise failure(store.location, error) from None
+    return host if _execute(store, host, lambda conn: _enter(store, conn)) else None
+
+
+def _adapt(store: "Store", connection: object, poller: CommitPoller) -> HostTransaction:
     if driver := driver_for(connection):
         _check_kind(store, driver.kind)
         if not store.has_one_writer:
             store.open()  # our dialect learns the server's version from its first connection
-        host = OnPlainConnection(connection, driver, store.engine, poller)
-    elif (host := adapt_sqlalchemy(connection)) is None:
-        raise BadInput(
-            f"bad connection {short_repr(type(connection).__name__)}: give a SQLAlchemy Connection or Session, or a "
-            "blocking connection of psycopg, psycopg2, PyMySQL, mysqlclient or sqlite3"
-        )
-    return host if _execute(store, host, lambda conn: _enter(store, conn)) else None
+        return OnPlainConnection(connection, driver, store.engine, poller.expect)
+    if host := adapt_sqlalchemy(connection):
+        return host
+    raise BadInput(
+        f"bad connection {short_repr(type(connection).__name__)}: give a SQLAlchemy Connection or Session, or a "
+        "blocking connection of psycopg, psycopg2, PyMySQL, mysqlclient or sqlite3"
+    )
 
 
 def join(store: "Store", host: HostTransaction, work: Callable[[Session], T]) -> T:

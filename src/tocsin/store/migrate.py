@@ -103,7 +103,7 @@ class _WithKeyedVersion:
 
     def execute(self, statement: Any) -> None:
         if isinstance(statement, CreateTable) and statement.element.name == tables.version.name:
-            statement = CreateTable(tables.version, if_not_exists=True)
-        elif statement == "DELETE FROM tocsin_version":
-            statement += " WHERE version >= 0"
-        self._execute(statement)
+            self._execute("DROP TABLE IF EXISTS tocsin_version")  # a failed attempt of release 1.0 may have left it
+            self._execute(CreateTable(tables.version))
+        elif statement != "DELETE FROM tocsin_version":
+            self._execute(statement)

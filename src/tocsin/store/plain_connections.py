@@ -10,10 +10,10 @@ from weakref import WeakKeyDictionary
 from sqlalchemy import Connection, Engine, NullPool
 
 from tocsin.model.rows import AuditRow
-from tocsin.store.commit_poller import CommitPoller
 from tocsin.store.host_transaction import Action, OnConnection
 
 T = TypeVar("T")
+OnCommit = Callable[[Action, AuditRow | None], None]
 
 _infos: "WeakKeyDictionary[object, dict[str, Any]]" = WeakKeyDictionary()  # `Connection.info`, kept between calls
 
@@ -57,11 +57,14 @@ def driver_for(connection: object) -> Driver | None:
 
 
 class OnPlainConnection(OnConnection):
-    """Our own engine's dialect writes the statements, as the drivers of one database take the same parameters."""
+    """Our own engine's dialect writes the statements, as the drivers of one database take the same parameters.
 
-    def __init__(self, raw: Any, driver: Driver, engine: Engine, poller: CommitPoller) -> None:
+    No driver tells of its commits, so `on_commit` comes from whoever can learn of them.
+    """
+
+    def __init__(self, raw: Any, driver: Driver, engine: Engine, on_commit: OnCommit) -> None:
         lent: Any = _Lent(raw, driver)
-        self._raw, self._engine, self._poller = raw, engine, poller
+        self._raw, self._engine, self._on_commit = raw, engine, on_commit
         self._pool = NullPool(lambda: lent)
 
     def execute(self, statements: Callable[[Connection], T]) -> T:
@@ -75,9 +78,7 @@ class OnPlainConnection(OnConnection):
             return result
 
     def on_commit(self, action: Action, entry: AuditRow | None) -> None:
-        """No driver tells of its commits. A call with no audit entry has no events, and polling finds its runs."""
-        if entry is not None:
-            self._poller.expect(entry, action)
+        self._on_commit(action, entry)
 
 
 class _Lent:

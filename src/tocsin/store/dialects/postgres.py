@@ -8,26 +8,13 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import (
-    ARRAY,
-    URL,
-    BigInteger,
-    ColumnElement,
-    Connection,
-    Engine,
-    Integer,
-    Table,
-    Text,
-    any_,
-    literal,
-    text,
-)
+from sqlalchemy import ARRAY, BigInteger, ColumnElement, Connection, Engine, Integer, Table, Text, any_, literal, text
 
 from tocsin._util.log import log
 from tocsin.store.claiming.postgres import PostgreSQLClaiming
 from tocsin.store.dialects import postgres_options
 from tocsin.store.dialects.batches import Shape, Values, factored, on_conflict_update
-from tocsin.store.dialects.server import Options, Place, Server
+from tocsin.store.dialects.server import Place, Server
 from tocsin.store.dialects.sql import driver_of, execute_raw, in_pyformat, query
 
 CHANNEL = "tocsin"
@@ -94,9 +81,7 @@ class PostgreSQL(Server):
     defaults = staticmethod(postgres_options.defaults)
     connect = staticmethod(postgres_options.connect)
     describe = staticmethod(postgres_options.describe)
-
-    def find_tables_by_url(self, url: URL, options: Options, timeout: int) -> Options:
-        return postgres_options.find_tables_by_url(url, options, timeout)
+    find_tables_by_url = staticmethod(postgres_options.find_tables_by_url)
 
     def adopt(self, raw: Any) -> None:
         if raw.info.encoding != "utf-8":

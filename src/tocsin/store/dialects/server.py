@@ -56,7 +56,8 @@ class Server(Dialect):
         `native` is the driver's own object behind `raw`. `arguments` is empty if a `creator` or a hook made it.
         """
 
-    def find_tables_by_url(self, url: URL, options: Options, timeout: int) -> Options:
+    @staticmethod
+    def find_tables_by_url(url: URL, options: Options, timeout: int) -> Options:
         """The changes to an engine's options that lead to the tables, if they are only where its URL alone leads."""
         return {}
 

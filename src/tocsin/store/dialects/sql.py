@@ -38,4 +38,8 @@ def query(raw: Any, sql: str) -> list[Any]:
 def errors_of(conn: Connection) -> tuple[type[Exception], ...]:
     """What a failing database raises. A caller's plain connection may be of another driver than the dialect's."""
     usual = conn.dialect.loaded_dbapi.Error
-    return SQLAlchemyError, usual, usual if conn.invalidated else getattr(driver_of(conn), "Error", usual)
+    return (
+        SQLAlchemyError,
+        usual,
+        usual if conn.closed or conn.invalidated else getattr(driver_of(conn), "Error", usual),
+    )

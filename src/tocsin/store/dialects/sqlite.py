@@ -27,7 +27,7 @@ from tocsin.store.dialects.base import Dialect
 from tocsin.store.dialects.batches import Shape, Values, factored, on_conflict_update
 from tocsin.store.dialects.sql import driver_of, execute_raw
 
-OLDEST = (3, 31)  # before it, the JSON functions corrupt characters such as emoji
+OLDEST = (3, 33)  # for UPDATE … FROM. Before 3.31, the JSON functions also corrupt characters such as emoji
 _VALUE: Select[Any] = select(literal_column("value"))
 
 
