@@ -85,7 +85,7 @@ def test_a_failure_names_its_cause(run_once, action, cause):
 
 @pytest.mark.parametrize(
     "options",
-    [{"command": " "}, {"command": ["ls"]}, {"command": "hunter2\0"}, {"env": {"A=hunter2": ""}}, {"env": {"A": None}}],
+    [{"command": " "}, {"command": [None]}, {"command": "hunter2\0"}, {"env": {"A=hunter2": ""}}, {"env": {"A": None}}],
 )
 def test_bad_values_are_refused(options):
     with pytest.raises(BadInput) as refusal:

@@ -46,6 +46,7 @@ def test_what_the_toml_says():
         "env": {"A": "1"},
         "retry": 1,
         "recover": False,
+        "wait_for_output": False,
     }
 
 

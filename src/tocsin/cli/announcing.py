@@ -54,6 +54,8 @@ def _declared(app: "Scheduler", stored: "Job") -> _NextRun:
         return _NextRun(stored.name, "disabled", None, zone)
     if traits(schedule).runs_at_start and stored.state != "paused":
         return _NextRun(stored.name, "due at each start", None, zone)
+    if traits(schedule).is_on_demand:
+        return _NextRun(stored.name, "run on demand", None, zone)
     unchanged = stored.schedule is not None and to_spec(bind(stored.schedule, stored.tz)) == to_spec(schedule)
     if stored.state == "paused" or (unchanged and (stored.next_run_at or stored.state == "done")):
         return _NextRun(stored.name, stored.state, stored.next_run_at, zone)

@@ -142,7 +142,7 @@ def _say_times(schedule: Schedule, times: list[datetime]) -> None:
     for time in times:
         note = clock_change_note(schedule, time)
         say(f"  {time.astimezone(zone):%a} {when(time, zone.key)}" + (f"  (clock change: {note})" if note else ""))
-    if not times and not traits(schedule).runs_at_start:
+    if not times and not (traits(schedule).runs_at_start or traits(schedule).is_on_demand):
         say("  no time is left")
 
 

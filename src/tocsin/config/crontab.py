@@ -14,6 +14,7 @@ from tocsin.model.settings import Settings
 MAX_BAD_LINES = 10_000
 MAX_VARIABLES = 1000
 
+_AS_IN_CRON = {"retry": 1, "recover": False, "wait_for_output": False}
 _VARIABLE = re.compile(r"""(?:"([^"=]++)"|'([^'=]++)'|([^\s="']++))\s*+=\s*+(.*)""")
 _EXPORT = re.compile(r"export\s++\w++=")
 _UNDECODED = re.compile("[\udc80-\udcff]")
@@ -111,7 +112,7 @@ class _Reader:
             "cwd": self._env.get("HOME") or f"~{line.user or ''}",
             "env": self._env,
         }
-        table = {key: value for key, value in table.items() if value} | {"retry": 1, "recover": False}
+        table = {key: value for key, value in table.items() if value} | _AS_IN_CRON
         self.document.entries.append(Entry(line.name, table, self.document.file, self._line, text))
         for option in sorted(line.options & _UNHONOURED_OPTIONS.keys()):
             self._warn(_UNHONOURED_OPTIONS[option])

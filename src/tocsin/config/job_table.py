@@ -8,20 +8,21 @@ from tocsin.config.toml import expand
 from tocsin.errors import BadInput, BadSchedule, short_repr, unknown
 from tocsin.model.policy import JOB_OPTIONS
 from tocsin.model.settings import Settings
-from tocsin.schedules import KINDS, AtStart, Cron, Schedule, from_spec
+from tocsin.schedules import KINDS, AtStart, Cron, OnDemand, Schedule, from_spec
 
 REBOOT = "@reboot"
 # The keys of which a job has one, each with those that may go with it.
 _WHEN = {"schedule" if key == "cron" else key: kind.companions for key, kind in KINDS.items()}
 _WHAT = {
-    "command": ("env", "cwd", "shell", "stdin", "user"),
+    "command": ("env", "cwd", "shell", "stdin", "user", "env_file", "inherit_env", "success_codes", "wait_for_output"),
     "url": ("method", "headers", "secret", "call_timeout", "retry_timeouts"),
     "task": (),
 }
 _KEYS = {"args", *JOB_OPTIONS, *_WHEN, *_WHAT}.union(*_WHEN.values(), *_WHAT.values())
 _EXPANDED = {"url", "headers", "secret", "ping", "notify"}
-_TYPES: dict[str, type] = dict.fromkeys(("command", "cwd", "shell", "stdin", "user", "url", "method", "secret"), str)
+_TYPES: dict[str, type] = dict.fromkeys(("cwd", "shell", "stdin", "user", "url", "method", "secret"), str)
 _TYPES |= {"task": str, "env": dict, "headers": dict, "args": dict, "retry_timeouts": bool}
+_TYPES |= {"inherit_env": bool, "wait_for_output": bool}
 _TYPE_NAMES = {str: "text in quotes", dict: "a table", bool: "true or false"}
 # Other schedulers' words, whose nearest spelling is not the key that they mean.
 _SYNONYMS = {
@@ -34,6 +35,7 @@ _SYNONYMS = {
     "kwargs": "args",
     "queues": "queue",
     "environment": "env",
+    "dotenv": "env_file",
 }
 
 
@@ -58,7 +60,8 @@ def read_job(table: object) -> JobTable:
     values = {key: expand(value, key) if key in _EXPANDED else value for key, value in table.items()}
     when, what = _one_of(_WHEN, values), _one_of(_WHAT, values)
     options = {key: value for key, value in values.items() if key in JOB_OPTIONS}
-    return JobTable(_schedule(when), _action(what), what.get("task"), values.get("args"), options)
+    schedule = OnDemand() if "command" in what and not when else _schedule(when)
+    return JobTable(schedule, _action(what), what.get("task"), values.get("args"), options)
 
 
 def _misplaced(key: str, value: object) -> str:

@@ -125,7 +125,9 @@ def _count_ended(snapshot: JobSnapshot) -> None:
 
 def _finish_if_exhausted(snapshot: JobSnapshot) -> None:
     job, timeline = snapshot.job, snapshot.timeline
-    if job.state != "active" or timeline is None or timeline.delay or timeline.traits.runs_at_start:
+    if job.state != "active" or timeline is None or timeline.delay:
+        return
+    if timeline.traits.runs_at_start or timeline.traits.is_on_demand:
         return
     if any(run.kind == "scheduled" and run.state in UNFINISHED for run in snapshot.runs):
         return

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tocsin._util.log import log
 from tocsin.actions.notify import notifier
+from tocsin.config.command_warnings import command_warnings
 from tocsin.config.crontab import crontab_zone
 from tocsin.config.document import Document, Entry, entries_of
 from tocsin.config.job_table import JobTable, read_job
@@ -49,8 +50,8 @@ class Overlay:
         for entry, _, _ in self.good.values():
             self._warn_of_lost_alerts(entry.place, read_names(entry.table.get("notify", ())))
             self._warn_of_unknown_names(entry)
-            if "\xa0" in entry.table.get("command", ""):  # as in text copied from a web page
-                self.warnings.append(f"{entry.place}: the command has a no-break space, which separates no words")
+            doubts = command_warnings(entry.table, in_crontab=entry.line is not None)
+            self.warnings += [f"{entry.place}: {doubt}" for doubt in doubts]
 
     def report(self, earlier: set[str]) -> set[str]:
         """Log the problems and warnings that are not among `earlier`, and return them all."""

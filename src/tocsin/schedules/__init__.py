@@ -1,6 +1,6 @@
 """Schedules: pure values that yield instants, and the functions that the layers above use on them."""
 
-from tocsin.schedules.at_start import AtStart
+from tocsin.schedules.at_start import AtStart, OnDemand
 from tocsin.schedules.base import Schedule, bind, clock_change_note, count_between, shortest_gap, to_spec, traits
 from tocsin.schedules.cron import Cron
 from tocsin.schedules.days import business_days, days_of_month, days_of_week, every_day
@@ -14,6 +14,7 @@ __all__ = [
     "AtStart",
     "Cron",
     "Every",
+    "OnDemand",
     "Once",
     "Schedule",
     "Timetable",

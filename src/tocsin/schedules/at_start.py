@@ -1,4 +1,4 @@
-"""A crontab's `@reboot`."""
+"""The schedules with no occurrences: a crontab's `@reboot`, and that of a command which is only run by hand."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,8 +7,8 @@ from tocsin.schedules.base import Schedule, Traits
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class AtStart(Schedule):
-    """Has no occurrences: its job runs through `run_on_start` alone, and so is never done."""
+class _Unscheduled(Schedule):
+    """Has no occurrences, and yet its job is never done."""
 
     def __init__(self) -> None:
         super().__init__(None)
@@ -28,14 +28,33 @@ class AtStart(Schedule):
     def _shortest_gap(self) -> None:
         return None
 
+    def _arguments(self) -> list[str]:
+        return []
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class AtStart(_Unscheduled):
+    """Its job runs through `run_on_start`."""
+
     def _traits(self) -> Traits:
         return Traits(runs_at_start=True)
 
     def _words(self) -> str:
         return "at each start"
 
-    def _arguments(self) -> list[str]:
-        return []
-
     def _spec(self) -> dict[str, Any]:
         return {"at_start": True}
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class OnDemand(_Unscheduled):
+    """Its job runs through `run_now`."""
+
+    def _traits(self) -> Traits:
+        return Traits(is_on_demand=True)
+
+    def _words(self) -> str:
+        return "on demand"
+
+    def _spec(self) -> dict[str, Any]:
+        return {"on_demand": True}

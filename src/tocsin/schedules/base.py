@@ -19,6 +19,7 @@ class Traits(NamedTuple):
 
     is_one_shot: bool = False
     runs_at_start: bool = False  # it has no occurrences, and its job runs when an instance starts
+    is_on_demand: bool = False  # it has no occurrences, and its job runs when someone asks
     counts_from_origin: bool = False  # its occurrences depend on when its job was stored
     fixed_delay: timedelta | None = None  # its next occurrence is this long after a run ends
     is_storable: bool = True  # another process could follow it from its JSON form alone

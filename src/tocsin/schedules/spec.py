@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tocsin.errors import BadInput, BadSchedule, short_repr, unknown
-from tocsin.schedules.at_start import AtStart
+from tocsin.schedules.at_start import AtStart, OnDemand
 from tocsin.schedules.base import Schedule
 from tocsin.schedules.cron import Cron
 from tocsin.schedules.days import StorableDays, business_days, days_of_month, days_of_week, every_day
@@ -72,8 +72,9 @@ def from_spec(spec: object) -> Schedule:
     """The inverse of `to_spec`. Whatever is wrong with `spec`, the error is a `BadSchedule`."""
     if not isinstance(spec, Mapping):
         raise BadSchedule(f'bad schedule {short_repr(spec)}: give an object such as {{"cron": "30 2 * * *"}}')
-    if spec.get("at_start") is True and spec.keys() <= {"at_start", "tz"}:
-        return AtStart()  # not among the kinds, so that no message offers it
+    for key, unscheduled in ("at_start", AtStart), ("on_demand", OnDemand):
+        if spec.get(key) is True and spec.keys() <= {key, "tz"}:
+            return unscheduled()  # not among the kinds, so that no message offers it
     kinds = [kind for kind in KINDS if kind in spec]
     allowed = {key for kind in (kinds if len(kinds) == 1 else KINDS) for key in (kind, "tz", *KINDS[kind].companions)}
     for key in spec:
