@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from tocsin.handlers.machine import Machine
     from tocsin.handlers.signals import Await, Cancel, Continue, Fail, Pause, RetryAfter, Skip
     from tocsin.handlers.tasks import Task
+    from tocsin.model.overrides import Override
     from tocsin.model.records import Alert, AuditEntry, Event, Health, Instance, Job, Run, Stats, TaskInfo
     from tocsin.model.retry import Retry
     from tocsin.model.starts import Start
@@ -47,6 +48,7 @@ _LAZY = {
     "handlers.context": "Context current",
     "guard": "Caller Limits Refused",
     "handlers.machine": "Machine",
+    "model.overrides": "Override",
     "model.retry": "Retry",
     "model.starts": "Start",
     "model.records": "Alert AuditEntry Event Health Instance Job Run Stats TaskInfo",
@@ -80,6 +82,7 @@ __all__ = [
     "MissingExtra",
     "NotFound",
     "Once",
+    "Override",
     "Pause",
     "Refused",
     "Retry",

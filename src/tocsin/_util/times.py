@@ -149,6 +149,11 @@ def parse_instant(value: object, zone: ZoneInfo | None = None, what: str = "inst
     return _in_range(_locate(moment, zone) if zone else moment.replace(tzinfo=UTC), value, what)
 
 
+def is_instant(value: object) -> bool:
+    """For a value that may be an instant or a duration."""
+    return isinstance(value, date) or (isinstance(value, str) and bool(re.match(r"\s*[0-9]{4}(-|[0-9]{4}[Tt])", value)))
+
+
 def parse_datetime(value: object, what: str = "instant") -> datetime:
     """As `parse_instant`, but a value with no offset stays naive, for when its zone is not known yet."""
     if isinstance(value, datetime):

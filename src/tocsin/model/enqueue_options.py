@@ -1,12 +1,19 @@
 """The options for one enqueued run."""
 
-import re
 from collections.abc import Mapping, Sequence
-from datetime import date
 from typing import Any, NamedTuple
 
 from tocsin._util.sizes import Sizes, is_name
-from tocsin._util.times import Duration, Instant, micros, parse_duration, parse_instant, parse_zone, to_micros
+from tocsin._util.times import (
+    Duration,
+    Instant,
+    is_instant,
+    micros,
+    parse_duration,
+    parse_instant,
+    parse_zone,
+    to_micros,
+)
 from tocsin.errors import BadInput, TooLarge, short_repr
 from tocsin.model.policy import MAX_PRIORITY, RUN_OPTIONS, check_options, options_text
 from tocsin.model.queues import check_name
@@ -65,9 +72,6 @@ def check_enqueue_options(given: EnqueueOptions, tz: str, sizes: Sizes) -> Place
 
     own = {key: value for key, value in (("timeout", given.timeout), ("retry", given.retry)) if value is not None}
     expires = given.expires
-    is_instant = isinstance(expires, date) or (
-        isinstance(expires, str) and re.match(r"\s*[0-9]{4}(-|[0-9]{4}[Tt])", expires)
-    )
     return Placement(
         at=instant(given.at, "at"),
         delay=duration(given.delay, "delay") or duration(given.debounce, "debounce") or 0,
@@ -75,8 +79,8 @@ def check_enqueue_options(given: EnqueueOptions, tz: str, sizes: Sizes) -> Place
         key=None if given.key is None else sizes.name(given.key, "key"),
         queue=None if given.queue is None else check_name(given.queue),
         policy=options_text(check_options(own, "this run", RUN_OPTIONS)) if own else None,
-        expires_at=instant(expires, "expires") if is_instant else None,
-        expires_in=None if is_instant else duration(expires, "expires"),
+        expires_at=instant(expires, "expires") if is_instant(expires) else None,
+        expires_in=None if is_instant(expires) else duration(expires, "expires"),
         tags=() if given.tags is None else _read_tags(given.tags),
         debounces=given.debounce is not None,
         max_wait=duration(given.max_wait, "max_wait"),

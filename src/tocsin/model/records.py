@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, fields
 from datetime import datetime, timedelta
 from functools import lru_cache
+from hashlib import blake2b
 from typing import Annotated, Any
 
 from pydantic_core import core_schema, to_jsonable_python
@@ -10,7 +11,20 @@ from pydantic_core import core_schema, to_jsonable_python
 from tocsin._util.times import from_micros
 from tocsin.errors import TocsinError
 from tocsin.model.findings import Finding
-from tocsin.model.rows import DEFAULT_QUEUE, PENDING, RUNNING, AuditRow, InstanceRow, JobRow, RunRow, loads
+from tocsin.model.overrides import Override, override_records
+from tocsin.model.pauses import paused_until
+from tocsin.model.rows import (
+    AWAITING,
+    DEFAULT_QUEUE,
+    PENDING,
+    RUNNING,
+    AuditRow,
+    InstanceRow,
+    JobRow,
+    RunRow,
+    dumps,
+    loads,
+)
 from tocsin.model.starts import Start, starts_of
 from tocsin.schedules import Schedule, from_spec, to_spec
 
@@ -60,6 +74,8 @@ class Run:
     tags: list[str] = field(default_factory=list)
     progress: Progress | None = None
     starts: list[Start] = field(default_factory=list, repr=False)
+    enqueued_at: datetime | None = None  # for a scheduled or backfill run, its occurrence
+    question: str | None = None  # names the wait for input that is open, for `provide`
 
 
 class _AsSpec:
@@ -92,6 +108,8 @@ class Job:
     context: Any
     program: str | None  # the program that declares it; none for an added job
     expires_at: datetime | None
+    paused_until: datetime | None = None
+    overrides: list[Override] = field(default_factory=list, repr=False)
 
 
 @dataclass(frozen=True)
@@ -181,6 +199,12 @@ def _instant(micros: int | None) -> datetime | None:
     return None if micros is None else from_micros(micros)
 
 
+def question_of(row: RunRow) -> str:
+    """Differs each time that the run asks. It rests on nothing but what release 1.0 stores too."""
+    asked = [row.id, row.started_at, row.notes.get("calls"), len(row.notes.get("starts") or ())]
+    return blake2b(dumps(asked).encode(), digest_size=5).hexdigest()
+
+
 def run_record(row: RunRow) -> Run:
     notes = row.notes
     record = object.__new__(Run)
@@ -211,6 +235,8 @@ def run_record(row: RunRow) -> Run:
         queue=row.queue,
         tags=notes.get("tags") or [],
         progress=Progress(**progress) if (progress := notes.get("progress")) else None,
+        enqueued_at=from_micros(row.listed_at),
+        question=question_of(row) if row.state == AWAITING else None,
         starts=[] if row.host is None else starts_of(row),
     )
     return record
@@ -243,6 +269,8 @@ def job_record(row: JobRow) -> Job:
         context=facts.get("context"),
         program=row.program,
         expires_at=_instant(row.expires_at),
+        paused_until=_instant(paused_until(row)),
+        overrides=override_records(row),
     )
 
 

@@ -1,6 +1,7 @@
 """Jobs and runs as they are stored. Instants are microseconds since the epoch, and JSON stays text until needed."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Final, TypedDict, Unpack, cast
 
@@ -81,6 +82,7 @@ class RunNotes(TypedDict, total=False):
     gathers: int | None  # how many results a gathering run waits for
     trace: dict[str, str] | None
     tags: list[str] | None
+    own_args: list[str] | None  # the arguments that `run_now` gave it in place of its job's
     progress: dict[str, Any] | None
     key: str | None  # the key that a following run will take
     starts: list[list[Any]] | None  # see `model.starts`
@@ -159,6 +161,9 @@ def new_run(task: str, kind: str, args: str | None, priority: int, queue: str, d
 
 class JobNotes(TypedDict, total=False):
     holds: dict[str, str] | None  # who keeps the job from running, and why
+    held_until: dict[str, int] | None  # by holder, for the holds that end by themselves
+    overrides: Sequence[Sequence[Any]] | None  # see `model.overrides`
+    declared: Sequence[Any] | None  # the `Definition` under its overrides
     taken: list[int] | None  # occurrences past the cursor whose runs were cancelled
     resumed_at: int | None
     pruned_through: int | None  # the newest occurrence whose run was pruned
@@ -282,6 +287,8 @@ class HoldRow:
     name: str
     since: int
     actor: str | None
+    reason: str | None = None
+    ends_at: int | None = None
 
 
 @dataclass(slots=True)

@@ -107,6 +107,7 @@ history = _table(
     *_columns(BigInteger, "claimed_at"),
     *_columns(Integer, "dismissed"),
     _index("history_queue", "namespace queue listed_at id", "queue <> 'default'"),
+    _index("history_key", "dedupe_key namespace listed_at id", "dedupe_key IS NOT NULL"),
     _index("history_listed", "namespace listed_at id"),
     _index("history_task", "namespace task listed_at id"),
     _index("history_job", "job namespace listed_at id", "job IS NOT NULL"),
@@ -185,6 +186,8 @@ holds = _table(
     Column("name", Name, primary_key=True),
     *_columns(BigInteger, "since", nullable=False),
     *_columns(Name, "actor"),
+    *_columns(Document, "reason"),
+    *_columns(BigInteger, "ends_at"),
 )
 
 tags = _table(

@@ -67,6 +67,8 @@ def _new_tables() -> list[Table]:
         Column("name", Name, primary_key=True),
         Column("since", BigInteger, nullable=False),
         Column("actor", Name),
+        Column("reason", Document),
+        Column("ends_at", BigInteger),
     ]
     tags: list[Column[Any]] = [
         Column("run_id", BigInteger, primary_key=True, autoincrement=False),
@@ -128,6 +130,7 @@ def _new_indexes(is_mysql: bool) -> list[tuple[str, str, str | None]]:
         ("jobs_trouble", "namespace trouble", "trouble IS NOT NULL"),
         ("buckets_turn", "namespace queue niceness served_at", "opens_at IS NOT NULL"),
         ("history_queue", "namespace queue listed_at id", "queue <> 'default'"),
+        ("history_key", "dedupe_key namespace listed_at id", "dedupe_key IS NOT NULL"),
         ("tags_listed", "tag namespace listed_at run_id", None),
     ]
 

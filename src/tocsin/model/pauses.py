@@ -1,0 +1,27 @@
+"""Why something is paused, and until when."""
+
+from typing import NamedTuple
+
+from tocsin._util.times import from_micros
+from tocsin.model.rows import JobRow
+
+
+class Terms(NamedTuple):
+    """What a person says of a pause or an override."""
+
+    actor: str | None = None
+    reason: str | None = None
+    until: int | None = None
+
+    def after(self, text: str) -> str:
+        """As in "paused by ada until 2027-01-04 04:00:00 UTC: the bank is down"."""
+        by = f" by {self.actor}" if self.actor else ""
+        end = "" if self.until is None else f" until {from_micros(self.until):%Y-%m-%d %H:%M:%S} UTC"
+        return f"{text}{by}{end}" + (f": {self.reason}" if self.reason else "")
+
+
+def paused_until(job: JobRow) -> int | None:
+    """When a paused job resumes by itself, which it does only if each of its pauses has an end."""
+    notes = job.notes if job.state == "paused" else {}
+    ends = notes.get("held_until") or {}
+    return max(ends.values()) if ends and ends.keys() >= (notes.get("holds") or {}).keys() else None
