@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from tocsin.guard import Caller, Limits, Refused
     from tocsin.handlers.context import Context, current
     from tocsin.handlers.machine import Machine
+    from tocsin.handlers.providers import Depends
     from tocsin.handlers.signals import Await, Cancel, Continue, Fail, Pause, RetryAfter, Skip
     from tocsin.handlers.tasks import Task
     from tocsin.model.overrides import Override
@@ -48,6 +49,7 @@ _LAZY = {
     "handlers.context": "Context current",
     "guard": "Caller Limits Refused",
     "handlers.machine": "Machine",
+    "handlers.providers": "Depends",
     "model.overrides": "Override",
     "model.retry": "Retry",
     "model.starts": "Start",
@@ -71,6 +73,7 @@ __all__ = [
     "Context",
     "Continue",
     "Cron",
+    "Depends",
     "Event",
     "Every",
     "Fail",

@@ -1,15 +1,16 @@
 """For testing your jobs without waiting."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from typing import Any
 
 from tocsin._util.sizes import Sizes
 from tocsin._util.times import Duration, Instant, from_micros, parse_duration, parse_instant, parse_zone, to_micros
-from tocsin.errors import BadInput, Conflict, NotFound, TocsinError, unknown
+from tocsin.errors import BadInput, Conflict, NotFound, TocsinError, short_repr, unknown
 from tocsin.handlers.app import App
 from tocsin.handlers.context import Context, current_attempt
+from tocsin.handlers.providers import Provider, key_of
 from tocsin.model.policy import read_names
 from tocsin.model.records import Run
 from tocsin.model.rows import RUNNING, RunRow
@@ -18,7 +19,7 @@ from tocsin.scheduler.backend import Backend
 from tocsin.scheduler.base import runtime_of
 from tocsin.store.location import Location
 
-__all__ = ["ManualClock", "context", "sandbox", "simulate"]
+__all__ = ["ManualClock", "context", "override", "sandbox", "simulate"]
 
 
 class ManualClock:
@@ -98,6 +99,22 @@ def _only(app: Scheduler, chosen: set[str]) -> Iterator[None]:
         for name in others:
             with suppress(NotFound):  # a handler removed it
                 app.resume(name)
+
+
+def override(app: Scheduler, provider: Callable[..., Any], fake: object) -> AbstractContextManager[object]:
+    """Replace a provider or a setup with another, or with a value that is not callable.
+
+    It holds from this call on, and a `with` block ends it.
+    """
+    if not callable(provider):
+        raise BadInput(f"bad provider {short_repr(provider)}: give the function that Depends names")
+    overrides, key, undo = runtime_of(app).setups.overrides, key_of(provider), ExitStack()
+    if key in overrides:
+        undo.callback(overrides.__setitem__, key, overrides[key])
+    else:
+        undo.callback(overrides.pop, key, None)
+    overrides[key] = Provider(fake if callable(fake) else lambda: fake)
+    return undo
 
 
 class _FakeAttempt:

@@ -184,10 +184,13 @@ def test_a_wrap_that_raises_fails_the_attempt(memory, where, calls):
 
 
 def test_what_cannot_wrap_is_refused(memory):
-    async def coroutine():
-        yield
+    async def coroutine(): ...
 
-    for wrap, cause in [(nullcontext(), "generator function"), (coroutine, "async"), (lambda a, b: None, "at most")]:
+    for wrap, cause in [
+        (nullcontext(), "generator function"),
+        (coroutine, "generator"),
+        (lambda a, b: None, "at most"),
+    ]:
         with pytest.raises(BadInput, match=cause):
             memory.wrap(wrap)
 

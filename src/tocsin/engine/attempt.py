@@ -80,6 +80,7 @@ class Attempt:
         self.output = output, exit_code
 
     def save(self, checkpoint: object) -> None:
+        self.entry.handler.check_checkpoint(checkpoint)
         text = None if checkpoint is None else self.env.sizes.json(checkpoint, "the checkpoint")
         if not self._in_transaction:
             self.store_checkpoint(text)

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from tocsin._util.loops import CannotRun
 from tocsin.engine.attempt import Attempt
 from tocsin.engine.catalog import Authorize
 from tocsin.engine.invoke import raised
@@ -40,6 +41,8 @@ def refusal(attempt: Attempt, authorize: Authorize, loop: Callable[[], asyncio.A
             case Cancel(why):
                 return Outcome("refused", reason=why, verdict="cancel")
         raise BadInput(f"authorize_run returned {short_repr(answer)}: it must return None, Skip, Pause or Cancel")
+    except CannotRun:
+        raise
     except BaseException as error:
         outcome = raised(attempt, error)
         outcome.kind, outcome.error_types = "errored", frozenset()

@@ -1,6 +1,5 @@
 """The option `process`, in the child: imports the program, then calls a handler for each attempt that it is sent."""
 
-import asyncio
 import contextvars
 import importlib.util
 import os
@@ -15,7 +14,7 @@ from typing import Any
 
 from tocsin.config.import_overrides import import_overrides
 from tocsin.engine import invoke
-from tocsin.engine.attempt import Attempt, AttemptEnvironment
+from tocsin.engine.attempt import AttemptEnvironment
 from tocsin.engine.catalog import Entry
 from tocsin.engine.child_attempt import ChildAttempt, Parent
 from tocsin.engine.child_logging import follow_parent
@@ -57,7 +56,7 @@ class Program:
     def __init__(self, start: Start, parent: Parent, lifetime: ExitStack) -> None:
         self._start = start
         self._parent = parent
-        self._loop = lifetime.enter_context(asyncio.Runner())
+        self._lifetime = lifetime
         options = (lambda: pickle.loads(parent.ask("engine_options"))) if start.has_engine else None
         location = Location(start.store or "memory", options)
         self._store = Store(location, start.namespace, None, start.lease, create=False)
@@ -71,14 +70,9 @@ class Program:
             return Done(Outcome("errored", reason=summary(error), error=invoke.traceback_text(error)), is_usable=False)
         entry, policy = Entry(task, work.policy, work.pipes), load_policy(work.policy, work.run.policy)
         attempt = ChildAttempt(work.run, entry, policy, env, self._parent)
-        outcome = self._call(attempt)
+        outcome = contextvars.copy_context().run(invoke.call, attempt)
         attempt.end()
         return Done(outcome, attempt.output)
-
-    def _call(self, attempt: Attempt) -> Outcome:
-        if attempt.entry.handler.is_async:
-            return self._loop.run(invoke.call_async(attempt), context=contextvars.copy_context())
-        return contextvars.copy_context().run(invoke.call, attempt)
 
     def _import(self, work: Work) -> tuple[Handler, AttemptEnvironment]:
         start, is_first = self._start, not self._tasks
@@ -90,6 +84,8 @@ class Program:
             follow_parent(start.loggers, self._parent.send)
         if task.app is not None and task.app not in self._apps:
             task.app.override(**start.settings)
+            task.app.setups.enter()
+            self._lifetime.callback(task.app.setups.leave)
             self._apps.add(task.app)
         self._tasks[work.run.task] = task, AttemptEnvironment(task.app, self._store, start.sizes, wraps, start.lease)
         return self._tasks[work.run.task]

@@ -208,7 +208,7 @@ def _start(env: AttemptEnvironment, loggers: dict[str, Any]) -> Start:
 
 def _work(attempt: Attempt) -> Work:
     entry = attempt.entry
-    wraps = [_wrap_address(wrap.source) for wrap in attempt.env.wraps if wrap.source is not None]
+    wraps = [_wrap_address(wrap.source) for wrap in attempt.env.wraps]
     return Work(address_of(importable(entry.handler.function)), wraps, attempt.run, entry.policy, entry.pipes)
 
 

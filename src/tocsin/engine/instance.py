@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack
 from typing import NamedTuple
 
 from tocsin._util.times import micros
@@ -59,6 +60,7 @@ class Instance:
         self.process = os.getpid()
         self._settings = settings = inputs.app.settings
         self._on_failure = on_failure
+        self._setups = inputs.app.setups
         self._pacing = pacing = Pacing.of(shared_store := inputs.transactions.store, is_live=tick_run_ids is None)
         self.events = EventThread(inputs.events)
         self.transactions = transactions = inputs.transactions.with_own_pool(self.events.publish)
@@ -69,7 +71,14 @@ class Instance:
         for_bulky = self._bulky_recorder if pacing.is_live else None
         self.recorder = Recorder(transactions, inputs.events, self._after_recording, for_bulky)
         self.runner = Runner(
-            loop, inputs.authorize, self.recorder, self.events, wake_dispatcher, wake_watchdog, tick_run_ids
+            loop,
+            inputs.app.setups.own_loop,
+            inputs.authorize,
+            self.recorder,
+            self.events,
+            wake_dispatcher,
+            wake_watchdog,
+            tick_run_ids,
         )
         self._watchdog = Watchdog(self.runner, lease, wake_watchdog)
         self.heartbeat = Heartbeat(transactions, lease, inputs.catalog, self._watchdog, wake_dispatcher)
@@ -94,15 +103,18 @@ class Instance:
             self.events,
             transactions,
             self._on_hint,
+            self._leave_setups,
         )
 
     def open(self, *, starting: bool = True) -> None:
-        """Register in the store, and start the services that every running handler relies on."""
-        try:
+        """Enter the setups, register in the store, and start the services that every running handler relies on."""
+        with ExitStack() as undo:
+            undo.callback(self.transactions.store.close)
+            if self._settings.work:
+                self._setups.enter(self.runner.event_loop)
+                undo.callback(self._leave_setups)
             self.heartbeat.register(starting=starting)
-        except BaseException:
-            self.transactions.store.close()
-            raise
+            undo.pop_all()
         with self.shutdown.on_error():
             self.events.start()
             self._start(self.heartbeat)
@@ -121,6 +133,10 @@ class Instance:
     def problems(self) -> list[Finding]:
         found = [self.transactions.store.problem(), *(service.problem() for service in self._services)]
         return [problem for problem in (*found, self.runner.loop_problem(), self.runner.fault) if problem]
+
+    def _leave_setups(self) -> None:
+        if self._settings.work:
+            self._setups.leave(cancel=self._pacing.is_live)
 
     def _start(self, *services: Service) -> None:
         for service in services:

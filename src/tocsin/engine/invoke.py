@@ -4,82 +4,133 @@ import asyncio
 import inspect
 import traceback
 from collections.abc import Awaitable, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AsyncExitStack, nullcontext
+from functools import partial
 from typing import Any
 
+from tocsin._util.loops import CannotRun, GetLoop, run_here, run_on
 from tocsin._util.times import duration_in_words
 from tocsin.engine.attempt import Attempt
 from tocsin.errors import BadInput, ClaimLost, TocsinError, summary
 from tocsin.handlers.context import current_attempt
 from tocsin.handlers.handler import class_names
-from tocsin.handlers.signals import Await, Continue, Fail, RetryAfter, Skip, input_schema
+from tocsin.handlers.providers import Need
+from tocsin.handlers.scope import Scope
+from tocsin.handlers.setups import Setups
+from tocsin.handlers.signals import Await, Continue, Fail, RetryAfter, Skip, input_schema, signal_in
+from tocsin.handlers.tracing import attempt_span, is_traced
 from tocsin.model.records import Alert
+from tocsin.model.rows import RunNotes
 from tocsin.rules.outcomes import Outcome, shortened
 
-_NO_WRAPS = nullcontext()
+_NOTHING = nullcontext()
+_NO_APP = Setups()  # in a child process whose imports lead to no scheduler
 
 
-def call(attempt: Attempt) -> Outcome:
-    if isinstance(arguments := _prepare(attempt), Outcome):
-        return arguments
-    try:
-        value = None
-        with _wrapped(attempt):
-            value = attempt.entry.handler.function(*arguments[0], **arguments[1])
-            if value is not None and inspect.isawaitable(value):  # from a lambda, or a decorator that is not async
-                value = asyncio.run(_awaited(attempt, value))
-        return _returned(attempt, value)
-    except BaseException as error:
-        return raised(attempt, error)
+def call(attempt: Attempt, loop: GetLoop | None = None) -> Outcome:
+    """From a thread, for a handler of any kind. `loop` is the handlers', by default the scheduler's own."""
+    loop = loop or setups_of(attempt).own_loop.get
+    if attempt.entry.handler.is_async:
+        return run_on(loop(), partial(call_async, attempt))
+    return run_here(_call(attempt, loop))
 
 
 async def call_async(attempt: Attempt) -> Outcome:
-    # Set before the stop reason is read, so that a stop is either seen here or delivered as a cancellation.
+    """On the handlers' loop, for a coroutine."""
+    # Set before the stop reason is read, so that a stop is either seen there or delivered as a cancellation.
     attempt.coroutine = asyncio.current_task()
     try:
-        if isinstance(arguments := _prepare(attempt), Outcome):
-            return arguments
-        value = None
-        with _wrapped(attempt):
-            value = await attempt.entry.handler.function(*arguments[0], **arguments[1])
-        return _returned(attempt, value)
-    except BaseException as error:
-        return raised(attempt, error)
+        return await _call(attempt, None)
     finally:
         attempt.coroutine = None
 
 
-async def _awaited(attempt: Attempt, value: Awaitable[Any]) -> Any:
-    attempt.coroutine = asyncio.current_task()
-    try:
-        return await value
-    finally:
-        attempt.coroutine = None
+def setups_of(attempt: Attempt) -> Setups:
+    return _NO_APP if attempt.app is None else attempt.app.setups
 
 
-def _prepare(attempt: Attempt) -> Outcome | tuple[Sequence[object], dict[str, Any]]:
+async def _call(attempt: Attempt, loop: GetLoop | None) -> Outcome:
+    """The one way of every handler: its arguments, its span, the wraps, its providers, and the function itself.
+
+    In a thread it is given the `loop`, and never suspends. It raises only `CannotRun`.
+    """
     if attempt.stop_reason is not None:
         return Outcome("unstarted")
     current_attempt.set(attempt)
-    run, arguments = attempt.run, attempt.entry.handler.arguments
+    handler, value, traced = attempt.entry.handler, None, is_traced()
+    if isinstance(arguments := _load(attempt), Outcome):
+        return arguments
+    args, kwargs = arguments
     try:
-        args, kwargs = arguments.load(run.args, attempt.policy.keep_args == "never")
+        scope = None
+        if traced or attempt.env.wraps or handler.arguments.needs:
+            scope = Scope(loop, setups_of(attempt).values, setups_of(attempt).overrides)
+        async with scope or _NOTHING:
+            if scope is not None:
+                if traced:
+                    scope.enter_context(attempt_span())
+                await _enter_wraps(attempt, scope, on_loop=loop is None)
+                args, kwargs = await _supply(scope, args, kwargs)
+            try:
+                value = handler.function(*args, **kwargs)
+                if loop is None:
+                    value = await value
+                elif value is not None and inspect.isawaitable(value):  # from a decorator that is not async
+                    value = run_on(loop(), partial(_await_returned, attempt, value))
+            except BaseExceptionGroup as group:
+                if (signal := signal_in(group)) is not None:
+                    raise signal from signal.__cause__
+                raise
+        return _returned(attempt, value)
+    except CannotRun:
+        raise
+    except BaseException as error:
+        return raised(attempt, error)
+
+
+def _load(attempt: Attempt) -> Outcome | tuple[Sequence[object], dict[str, Any]]:
+    run, arguments = attempt.run, attempt.entry.handler.arguments
+    notes: RunNotes = {} if run.notes_json is None else run.notes
+    if "variables" in notes and attempt.app is not None:
+        attempt.app.propagation.restore(run)
+    try:
+        args, kwargs = arguments.load(run.args, attempt.policy.keep_args == "never", notes.get("positional") or 0)
     except BadInput as error:
         return Outcome("unfit", arguments.schema, reason=str(error), error=str(error))
     except Exception as error:  # from a validator of the user's
         return raised(attempt, error)
-    if run.notes_json is not None and run.notes.get("alert"):
+    if notes.get("alert"):
         kwargs |= {name: Alert(**kwargs[name]) for name in arguments.untyped[:1] if name in kwargs}
     return args, kwargs
 
 
-def _wrapped(attempt: Attempt) -> AbstractContextManager[Any]:
-    if not attempt.env.wraps:
-        return _NO_WRAPS
-    with ExitStack() as stack:
-        for wrap in attempt.env.wraps:
+async def _enter_wraps(attempt: Attempt, stack: AsyncExitStack, *, on_loop: bool) -> None:
+    for wrap in attempt.env.wraps:
+        if not wrap.is_async:
             stack.enter_context(wrap.open())
-        return stack.pop_all()
+        elif on_loop:
+            await stack.enter_async_context(wrap.open())
+
+
+async def _supply(scope: Scope, args: Sequence[object], kwargs: dict[str, Any]) -> tuple[list[object], dict[str, Any]]:
+    async def value_of(item: object) -> object:
+        return await scope.supply(item.provider, use_cache=item.use_cache) if isinstance(item, Need) else item
+
+    return [await value_of(item) for item in args], {name: await value_of(item) for name, item in kwargs.items()}
+
+
+async def _await_returned(attempt: Attempt, value: Awaitable[Any]) -> Any:
+    """The rest of the attempt is in a thread, so this is all that the async wraps can be around."""
+    attempt.coroutine, result = asyncio.current_task(), None
+    try:
+        async with AsyncExitStack() as stack:
+            for wrap in attempt.env.wraps:
+                if wrap.is_async:
+                    await stack.enter_async_context(wrap.open())
+            result = await value
+    finally:
+        attempt.coroutine = None
+    return result
 
 
 def _returned(attempt: Attempt, value: object) -> Outcome:
@@ -102,6 +153,7 @@ def _returned(attempt: Attempt, value: object) -> Outcome:
 
 
 def raised(attempt: Attempt, error: BaseException) -> Outcome:
+    error = signal_in(error) or error
     is_lost = isinstance(error, ClaimLost) and attempt.has_lost_claim
     if is_lost or (attempt.noticed and attempt.stop_reason in ("shutdown", "lease")):
         return Outcome("interrupted")

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextvars
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -12,6 +11,7 @@ from functools import partial
 
 from tocsin._util.aio import in_thread
 from tocsin._util.log import log
+from tocsin._util.loops import CannotRun, OwnLoop
 from tocsin._util.threads import ThreadPool
 from tocsin.engine import invoke
 from tocsin.engine.attempt import Attempt
@@ -31,11 +31,12 @@ BACKOFF_SECONDS = 1.0
 
 
 class Runner:
-    """Holds the attempts under way. `loop` is the host's; without one it starts its own when it first needs it."""
+    """Holds the attempts under way. `loop` is the host's; without one, coroutines run on `own_loop`."""
 
     def __init__(
         self,
         loop: asyncio.AbstractEventLoop | None,
+        own_loop: OwnLoop,
         authorize: Authorize | None,
         recorder: Recorder,
         events: EventThread,
@@ -52,8 +53,7 @@ class Runner:
         self._wake_watchdog = wake_watchdog
         self._tick_run_ids = tick_run_ids  # an ordered set
         self._loop = loop
-        self._own_loop: tuple[threading.Thread, asyncio.Future[None]] | None = None
-        self._loop_lock = threading.Lock()
+        self.event_loop = own_loop.get if loop is None else lambda: loop
         self._authorize = authorize
         self._for_loop: deque[Attempt] = deque()  # until the loop takes them
         self._threads = ThreadPool("tocsin-handler")
@@ -83,7 +83,7 @@ class Runner:
     def loop_problem(self) -> Finding | None:
         """Also hands back the attempts that the host's loop will now never begin."""
         loop = self._loop
-        if loop is None or self._own_loop is not None or loop.is_running():
+        if loop is None or loop.is_running():
             return None
         while self._for_loop:
             with suppress(IndexError):
@@ -96,10 +96,6 @@ class Runner:
     def close(self) -> None:
         self._threads.close()
         self._children.close()
-        if self._own_loop is not None:
-            thread, closing = self._own_loop
-            closing.get_loop().call_soon_threadsafe(closing.set_result, None)
-            thread.join(1)
 
     def end(self, attempt: Attempt, outcome: Outcome) -> None:
         attempt.has_ended = True
@@ -125,19 +121,20 @@ class Runner:
         try:
             if attempts:
                 executor()
-        except RuntimeError as error:  # the system has no more threads
+        except (RuntimeError, CannotRun) as error:  # the system has no more threads
             self._hand_back(attempts, error)
 
     def _hand_back(self, attempts: Sequence[Attempt], error: BaseException) -> None:
         """The fault is this instance's, so it costs the runs no attempt, and another instance may take them (G9)."""
         self._backs_off_until = time.monotonic() + BACKOFF_SECONDS
+        error = (error.__cause__ or error) if isinstance(error, CannotRun) else error
         self.fault = Finding(f"this instance cannot start handlers: {summary(error)}", "cannot_start_handlers")
         log.error("%s", self.fault)
         for attempt in attempts:
             self.end(attempt, Outcome("unstarted"))
 
     def _send_to_loop(self, attempts: Sequence[Attempt]) -> None:
-        loop = self._event_loop()
+        loop = self.event_loop()
         self._for_loop.extend(attempts)
         with suppress(RuntimeError):  # it has closed, which `loop_problem` deals with
             loop.call_soon_threadsafe(self._spawn)
@@ -147,9 +144,12 @@ class Runner:
             outcome = self._refusal(attempt) or (
                 self._children.run(attempt)
                 if attempt.policy.process
-                else contextvars.Context().run(invoke.call, attempt)
+                else contextvars.Context().run(invoke.call, attempt, self.event_loop)
             )
-        except OSError as error:  # from starting a child process, as a handler's own errors do not get here
+        except (
+            OSError,
+            CannotRun,
+        ) as error:  # no child process, thread or loop; a handler's own errors do not get here
             self._hand_back([attempt], error)
             return
         except BaseException as error:
@@ -160,48 +160,29 @@ class Runner:
         loop = asyncio.get_running_loop()
         with suppress(IndexError):
             while True:
-                self._coroutines.add(loop.create_task(self._run_async(self._for_loop.popleft())))
+                running = self._run_async(self._for_loop.popleft())
+                # A context of its own, as in a thread: nothing leaks in from whoever called `tick()`.
+                self._coroutines.add(loop.create_task(running, context=contextvars.Context()))
 
     async def _run_async(self, attempt: Attempt) -> None:
-        outcome = Outcome("unstarted") if self._authorize else None
+        outcome = None
         try:
             if self._authorize:
                 outcome = await in_thread(partial(self._refusal, attempt), self._threads)
             outcome = outcome or await invoke.call_async(attempt)
+        except (RuntimeError, CannotRun) as error:  # no thread for the hook or a provider
+            self._hand_back([attempt], error)
         finally:
             self._coroutines.discard(asyncio.current_task())
-            self.end(attempt, outcome or Outcome("unstarted"))
+            if not attempt.has_ended:
+                self.end(attempt, outcome or Outcome("unstarted"))
 
     def _refusal(self, attempt: Attempt) -> Outcome | None:
         if self._authorize is None:
             return None
-        outcome = refusal(attempt, self._authorize, self._event_loop)
+        outcome = refusal(attempt, self._authorize, self.event_loop)
         if outcome is None and attempt.stop_reason == "timeout":  # or a slow hook would be asked again for ever
             outcome = invoke.timed_out(attempt)
         if outcome is None or outcome.kind == "errored":  # a hook that raises has used an attempt
             self._announce([attempt])
         return outcome
-
-    def _event_loop(self) -> asyncio.AbstractEventLoop:
-        with self._loop_lock:
-            if self._loop is None:
-                loop = asyncio.new_event_loop()
-                closing = loop.create_future()
-                thread = threading.Thread(target=_spin, args=[loop, closing], name="tocsin-loop", daemon=True)
-                try:
-                    thread.start()
-                except RuntimeError:
-                    loop.close()
-                    raise
-                self._own_loop = thread, closing
-                self._loop = loop
-            return self._loop
-
-
-def _spin(loop: asyncio.AbstractEventLoop, closing: "asyncio.Future[None]") -> None:
-    with asyncio.Runner(loop_factory=lambda: loop):
-        asyncio.set_event_loop(loop)
-        while not closing.done():
-            # A task that a handler left behind can still throw SystemExit through the loop, or stop it.
-            with suppress(BaseException):
-                loop.run_until_complete(closing)

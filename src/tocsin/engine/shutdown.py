@@ -43,6 +43,7 @@ class Shutdown:
     events: EventThread
     transactions: TransactionRunner
     wake_callback: Callable[[str], None]
+    leave_setups: Callable[[], None]
     skips_grace: bool = False  # may be set while it waits, by a second signal
     _process: int = field(default_factory=os.getpid)
     _closing: threading.Lock = field(default_factory=threading.Lock)
@@ -122,6 +123,7 @@ class Shutdown:
                 service.join(0.2)
             self.runner.close()
             self.events.close(LAST_WRITES_SECONDS)
+            self.leave_setups()
             self.transactions.store.close()
 
     def _leave(self) -> None:

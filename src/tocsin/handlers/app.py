@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
+from tocsin.handlers.propagation import Propagation
+from tocsin.handlers.setups import Setups
 from tocsin.model.rows import RunNotes
 from tocsin.model.settings import Settings
 
@@ -12,14 +13,17 @@ from tocsin.model.settings import Settings
 class Wrap(NamedTuple):
     """A context manager around every attempt."""
 
-    open: Callable[[], AbstractContextManager[Any]]
-    source: Callable[..., Any] | None = None  # the user's function, which a child process imports
+    open: Callable[[], Any]
+    source: Callable[..., Any]  # the user's function, which a child process imports
+    is_async: bool  # then it is only around coroutines
 
 
 class App(Protocol):
     """Implemented by `scheduler.runtime.Runtime`, which these lower layers cannot import."""
 
     scheduler: Any  # the public `Scheduler`
+    setups: Setups
+    propagation: Propagation
     entry: list[Any]  # see `config.entry`
 
     @property

@@ -9,6 +9,7 @@ from weakref import WeakSet
 from tocsin.errors import BadInput, short_repr, unknown
 from tocsin.handlers.app import App
 from tocsin.handlers.arguments import Arguments
+from tocsin.handlers.signals import Fail
 from tocsin.model.policy import RUN_OPTIONS, check_options
 from tocsin.model.retry import split_on
 
@@ -28,8 +29,14 @@ def traits_of(_function: object) -> ActionTraits:
     return ActionTraits()
 
 
+class MachineCheckpoint(dict[str, object]):
+    """The only kind that a machine's run may save."""
+
+
 class Handler:
     """A named function with its checked options. Users hold a `Task`; the rest of Tocsin works with this."""
+
+    is_machine = False
 
     def __init__(self, function: Callable[..., Any], name: str, options: Mapping[str, Any]) -> None:
         if not callable(function):
@@ -48,6 +55,13 @@ class Handler:
             importable(function)
         self.check_limit_by(self.options.get("limit_by"))
         every_handler.add(self)
+
+    def check_checkpoint(self, checkpoint: object) -> None:
+        if self.is_machine and not isinstance(checkpoint, MachineCheckpoint):
+            raise Fail(
+                f"a state of {self.name!r} must not call current().save, which would overwrite the machine's data: "
+                "keep the value in that data, and return the state to go on with"
+            )
 
     def check_limit_by(self, name: object) -> None:
         if name is not None and name not in self.arguments.names and not self.arguments.takes_any:

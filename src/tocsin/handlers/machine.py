@@ -13,8 +13,9 @@ from tocsin._util.sizes import Sizes
 from tocsin._util.validation import explain
 from tocsin.errors import BadArguments, BadInput, short_repr, unknown
 from tocsin.handlers.arguments import Arguments, args_text
-from tocsin.handlers.context import current
-from tocsin.handlers.handler import Handler, is_async
+from tocsin.handlers.context import current, current_attempt
+from tocsin.handlers.handler import Handler, MachineCheckpoint, is_async
+from tocsin.handlers.round_trip import RoundTrip
 from tocsin.handlers.signals import Await, Continue, Fail, InputSchema, input_schema
 from tocsin.handlers.tasks import Task
 from tocsin.model.definitions import FIRST, TAKES_WHOLE
@@ -39,9 +40,12 @@ class _ModelArguments(Arguments):
         return args[0] if args else dict(kwargs)
 
     def dump(self, args: object, sizes: Sizes) -> str:
+        if isinstance(args, self._model) and not holds_secret(self.schema):
+            args = self._whole.encode(args, f"the data of {self._task!r}")
         text = args_text(self._task, args, sizes)
         for name in json.loads(text).keys() - {
             *self.names,
+            *json.loads(self.schema).get("properties", ()),
             *self._model.model_fields,
             *self._model.model_computed_fields,
         }:
@@ -49,12 +53,24 @@ class _ModelArguments(Arguments):
                 raise BadArguments(f"bad arguments for {self._task!r}: {unknown('field', name, self.names)}")
         return super().dump(args, sizes)
 
-    def load(self, text: str | None, secret: bool = False) -> tuple[Sequence[object], dict[str, Any]]:
+    def _encode(self, args: object) -> object:
+        return args
+
+    def _values(self, model: BaseModel) -> dict[str, Any]:
+        return {}
+
+    def load(
+        self, text: str | None, secret: bool = False, positional: int = 0
+    ) -> tuple[Sequence[object], dict[str, Any]]:
         values = json.loads(text or "{}")
         return [self._validate(json.dumps(values.get(FIRST, values)), secret or self._secret)], {}
 
     @cached_property
-    def schema(self) -> str:
+    def _whole(self) -> RoundTrip:
+        return RoundTrip(self._model)
+
+    @cached_property
+    def _schema(self) -> str:
         return json.dumps(schema_for(self._model) | {TAKES_WHOLE: True})
 
 
@@ -76,6 +92,7 @@ class Machine(Task[..., Any], Generic[M]):
         self._states: dict[str, Callable[[M], Any]] = {}
         super().__init__(handler := Handler(self._step, name, options))
         handler.arguments = _ModelArguments(name, self._step, model, secret=handler.options.get("keep_args") == "never")
+        handler.is_machine = True
         handler.check_limit_by(options.get("limit_by"))
 
     def state(self, function: State) -> State:
@@ -115,7 +132,9 @@ class Machine(Task[..., Any], Generic[M]):
             return self._states[name], self._model.model_validate_json(json.dumps(data | provided), by_name=True)
         except ValidationError as error:
             if provided and "awaits" in run.checkpoint:  # or `retry` would meet the same input for ever
-                run.save(run.checkpoint | {"awaits": run.checkpoint["awaits"] | {"again": True}})
+                current_attempt.get().save(
+                    MachineCheckpoint(run.checkpoint, awaits=run.checkpoint["awaits"] | {"again": True})
+                )
             cause = explain(error, hide_values=holds_secret(self._handler.arguments.schema))
             raise Fail(f"in state {name!r} the data does not fit {self._model.__name__}: {cause}") from None
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from tocsin._util.schemas import schema_for
 from tocsin._util.times import Duration, parse_duration
-from tocsin.errors import BadInput, short_repr
+from tocsin.errors import BadInput, ClaimLost, short_repr
 
 
 class Fail(Exception):
@@ -30,6 +30,23 @@ class RetryAfter(Exception):
 
     def __str__(self) -> str:
         return self.why or f"asked for a retry in {self.delay}"
+
+
+def signal_in(error: BaseException) -> BaseException | None:
+    """What a task group's errors ask for. A `Skip` counts only alone, or it would hide a real error."""
+    members = _members(error) if isinstance(error, BaseExceptionGroup) else []
+    for kind in (ClaimLost, Fail):
+        for member in (member for member in members if isinstance(member, kind)):
+            return member
+    if retries := [member for member in members if isinstance(member, RetryAfter)]:
+        return max(retries, key=lambda retry: retry.delay)
+    return members[0] if members and all(isinstance(member, Skip) for member in members) else None
+
+
+def _members(error: BaseException) -> list[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        return [member for part in error.exceptions for member in _members(part)]
+    return [error]
 
 
 @dataclass(init=False)

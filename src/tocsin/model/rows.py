@@ -81,6 +81,8 @@ class RunNotes(TypedDict, total=False):
     told_slow: bool | None
     gathers: int | None  # how many results a gathering run waits for
     trace: dict[str, str] | None
+    variables: dict[str, Any] | None  # see `app.propagate`
+    positional: int | None  # how many of the arguments were given by position, if a decorator could tell
     tags: list[str] | None
     own_args: list[str] | None  # the arguments that `run_now` gave it in place of its job's
     progress: dict[str, Any] | None

@@ -11,7 +11,7 @@ from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.store import groups, queue
 
 # A successor belongs to the same occurrence and, if its source is a guarded job's, to the same principal.
-_INHERITED = ("tz", "previous", "principal", "context", "caller")
+_INHERITED = ("tz", "previous", "principal", "context", "caller", "variables")
 
 
 def first_argument(work: UnitOfWork, task: str, value: str | None) -> str:
@@ -29,7 +29,7 @@ def _giving_first(work: UnitOfWork, task: str) -> Callable[[str], str]:
 def _first_parameter(args_schema: str) -> tuple[str, bool]:
     schema = loads(args_schema, {})
     names = () if schema.get(TAKES_WHOLE) else schema.get("properties", ())
-    return encode(next(iter(names), FIRST)), bool(schema.get(TAKES_WHOLE))
+    return encode(next((name for name in names if not name.startswith("*")), FIRST)), bool(schema.get(TAKES_WHOLE))
 
 
 def start_successors(work: UnitOfWork, source: RunRow, pipes: Sequence[Pipe]) -> None:

@@ -1,6 +1,7 @@
 """The scheduler's constructor, and the registrations that a `Tasks` group does not have."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from os import PathLike
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -91,10 +92,22 @@ class Base(Declaring):
         return subscribe
 
     def wrap(self, around: F) -> F:
-        """Enter a context manager around every attempt, in the handler's own thread, task or process."""
+        """Enter a context manager around every attempt, in the handler's own thread, task or process.
+
+        An async one is entered around coroutines only.
+        """
         self._runtime.declarations.wraps.append(as_wrap(around))
         self._runtime.declarations.invalidate()
         return around
+
+    def setup(self, generator: F) -> F:
+        """Enter a generator once in each process that runs handlers. `Depends` on it supplies what it yields."""
+        self._runtime.setups.add(generator)
+        return generator
+
+    def propagate(self, variable: ContextVar[Any]) -> None:
+        """Give each handler the JSON value that this variable had where its run was enqueued."""
+        self._runtime.propagation.add(variable)
 
     @property
     def _backend(self) -> Backend:

@@ -10,7 +10,6 @@ from tocsin.engine.catalog import Catalog, Entry
 from tocsin.errors import BadInput, unknown
 from tocsin.handlers.app import Wrap
 from tocsin.handlers.handler import Handler
-from tocsin.handlers.tracing import attempt_span, is_traced
 from tocsin.model.definitions import Manifest
 from tocsin.model.policy import options_text, read_names
 from tocsin.model.settings import Settings
@@ -59,7 +58,7 @@ def build_catalog(registry: Registry, settings: Settings, wraps: Sequence[Wrap])
         entries,
         Manifest(published, jobs, takes, [name for name, job in registry.jobs.items() if job.pinned], registry.pools),
         {name: job.schedule for name, job in registry.jobs.items() if not traits(job.schedule).is_storable},
-        (Wrap(attempt_span), *wraps) if is_traced() else tuple(wraps),
+        tuple(wraps),
         inherited["notify"],
         settings.notify_on,
     )

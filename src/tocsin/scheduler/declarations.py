@@ -51,6 +51,8 @@ class Declarations:
         current = self.current
         if self._reported is not current:
             self._reported, self._logged = current, current.overlay.report(self._logged)
+            for entry in current.catalog.entries.values():
+                entry.handler.arguments.warn_of_missing_types()
         return current.catalog
 
     def reload(self, source: Source, document: Document) -> list[str]:

@@ -153,7 +153,7 @@ class Declaring(ABC):
     def _receiver(self, task: object) -> str:
         name = self._task_name(task)
         local = self._registry.tasks.get(name)
-        if local is not None and not local.arguments.names and not local.arguments.takes_any:
+        if local is not None and not (local.arguments.names or local.arguments.takes_any or local.arguments.star):
             raise BadInput(f"{name!r} takes no argument, so nothing can be piped to it")
         return name
 

@@ -9,9 +9,11 @@ from math import inf
 from typing import Any
 
 from tocsin._util.aio import awaitable
+from tocsin._util.log import log
 from tocsin._util.times import Duration, Instant, parse_duration, parse_instant, parse_zone, to_micros
 from tocsin.errors import BadArguments, BadInput, WaitTimeout, short_repr
-from tocsin.handlers.arguments import args_text
+from tocsin.handlers.arguments import PositionalFirst, args_text
+from tocsin.handlers.context import current_attempt
 from tocsin.handlers.tasks import AnyTask, handler_of, task_name
 from tocsin.handlers.tracing import trace_context
 from tocsin.model.enqueue_options import EnqueueOptions, check_enqueue_options
@@ -47,7 +49,15 @@ class RunCalls(Base):
     ) -> Run:
         """Store one run. While a run with `key` is unfinished, the same key returns that run."""
         given = EnqueueOptions(at, delay, priority, key, queue, timeout, retry, expires, tags, debounce, max_wait)
-        return self._enqueue(task, [args], given, connection)[0]
+        run = self._enqueue(task, [args], given, connection)[0]
+        if (
+            key is not None
+            and (attempt := current_attempt.get(None))
+            and attempt.app is self._runtime
+            and attempt.run.id == run.id
+        ):
+            log.warning("run %d enqueued its own key, which stores nothing: to go on, return Continue(…)", run.id)
+        return run
 
     @awaitable
     def enqueue_many(
@@ -165,7 +175,15 @@ class RunCalls(Base):
         texts = _check_each(
             partial(local.arguments.dump if local else partial(args_text, name), sizes=sizes), args_list
         )
-        notes = {"tz": None if settings.tz == "UTC" else settings.tz, "trace": trace_context(), "tags": placement.tags}
+        notes: dict[str, object] = {
+            "tz": None if settings.tz == "UTC" else settings.tz,
+            "trace": trace_context(),
+            "tags": placement.tags,
+        }
+        if self._runtime.propagation.variables:
+            notes["variables"] = self._runtime.propagation.capture(sizes)
+        if args_list and isinstance(args_list[0], PositionalFirst):
+            notes["positional"] = args_list[0].positional
         notes = {key: value for key, value in notes.items() if value}
         known = None
         if local is not None:

@@ -16,6 +16,8 @@ from tocsin.guard.limits import Limits
 from tocsin.guard.refusals import Denials
 from tocsin.handlers.app import Wrap
 from tocsin.handlers.handler import Handler
+from tocsin.handlers.propagation import Propagation
+from tocsin.handlers.setups import Setups
 from tocsin.model.rows import RunNotes
 from tocsin.model.settings import Settings
 from tocsin.scheduler.backend import Backend
@@ -37,6 +39,8 @@ class Runtime:
     ) -> None:
         self.scheduler = scheduler
         self.entry = modules_being_imported()
+        self.setups = Setups()
+        self.propagation = Propagation()
         self.events = EventPublisher()
         self.denials = Denials(self.events.publish)
         self.lifecycle = Lifecycle(self._inputs, self.events)
