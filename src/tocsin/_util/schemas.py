@@ -56,6 +56,16 @@ def holds_secret(schema: Mapping[str, Any] | str) -> bool:
     return _SECRET_TEXT in (schema if isinstance(schema, str) else json.dumps(schema))
 
 
+def resolved(part: Any, schema: Mapping[str, Any]) -> dict[str, Any]:
+    """A property's schema, seen through `X | None` and through a reference."""
+    if not isinstance(part, dict):
+        return {}
+    options = [option for option in part.get("anyOf", ()) if option != NULL]
+    if len(options) == 1:
+        part = options[0] | {key: value for key, value in part.items() if key != "anyOf"}
+    return dict(schema.get("$defs", {}).get(part.get("$ref", "").rpartition("/")[2], {}) | part)
+
+
 def mismatch(value: object, schema: Mapping[str, Any], *, hide_values: bool = False) -> str | None:
     """Why `value` does not fit a published schema, if it does not."""
     from jsonschema.exceptions import best_match

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from tocsin._util.log import log
 from tocsin.cli.output import safe
 
-_FACTS = ("event", "job", "task", "run_id")
+_FACTS = ("event", "job", "task", "run_id", "attempt")
 
 
 class _Lines(logging.Formatter):
@@ -52,22 +52,39 @@ def console_log(*, as_json: bool, level: str) -> Iterator[logging.Handler]:
 @contextmanager
 def whole_program(handler: logging.Handler) -> Iterator[None]:
     """Take over the console for all loggers, so that nothing shows twice. Files and other handlers stay."""
-    root = logging.getLogger()
-    replaced = [other for other in root.handlers if getattr(other, "stream", None) in (sys.stdout, sys.stderr)]
-    for other in replaced:
-        root.removeHandler(other)
-    owner = root if log.propagate else log
-    log.removeHandler(handler)
-    owner.addHandler(handler)
-    logging.captureWarnings(owner is root)
+    replaced: list[tuple[logging.Logger, logging.Handler]] = []
+
+    def take_over() -> None:
+        for logger in (logging.root, log):
+            is_owner = logger is (logging.root if log.propagate else log)
+            for other in logger.handlers.copy():
+                if other is not handler and getattr(other, "stream", None) in (sys.stdout, sys.stderr):
+                    logger.removeHandler(other)
+                    replaced.append((logger, other))
+            (logger.addHandler if is_owner else logger.removeHandler)(handler)
+
+    class Lasting(logging.Logger):
+        """`dictConfig` and `fileConfig` disable other loggers and replace handlers, and may be called at any time."""
+
+        disabled = property(lambda _: False, lambda _, __: None)
+
+        def handle(self, record: logging.LogRecord) -> None:
+            take_over()
+            super().handle(record)
+
+    take_over()
+    logging.captureWarnings(log.propagate)
+    log.disabled = False
+    usual, log.__class__ = type(log), Lasting
     try:
         yield
     finally:
+        log.__class__ = usual
         logging.captureWarnings(False)
-        owner.removeHandler(handler)
+        logging.root.removeHandler(handler)
         log.addHandler(handler)
-        for other in replaced:
-            root.addHandler(other)
+        for logger, other in replaced:
+            logger.addHandler(other)
 
 
 @contextmanager

@@ -34,9 +34,11 @@ def safe(text: str) -> str:
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
-def say(text: str = "", *, err: bool = False) -> None:
+def say(text: str = "", *, err: bool = False, end: str = "\n") -> None:
     stream = sys.stderr if err else sys.stdout
-    print(safe(text).encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream, flush=True)
+    print(
+        safe(text).encode(stream.encoding, "backslashreplace").decode(stream.encoding), end=end, file=stream, flush=True
+    )
 
 
 def say_json(value: Any) -> None:

@@ -1,5 +1,7 @@
 """`tocsin run`."""
 
+import os
+import secrets
 import signal
 import sys
 from collections import Counter
@@ -10,11 +12,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Context, Exit, Option
 
 from tocsin._util.log import log
+from tocsin._util.signal_handlers import handling
 from tocsin.cli import options
 from tocsin.cli.announcing import announce_jobs, announce_store
 from tocsin.cli.exits import EXIT_ON_FAILURE
 from tocsin.cli.logs import console_log, whole_program
-from tocsin.cli.output import counted
+from tocsin.cli.output import counted, say
+from tocsin.cli.reloader import Reloader
 from tocsin.cli.supervisor import Supervisor, supervised
 from tocsin.cli.targets import declared, load, queries, runtime
 from tocsin.errors import BadInput
@@ -58,6 +62,7 @@ def run(
         int, Option(min=1, max=MAX_PROCESSES, metavar="N", help="Run this many supervised processes.")
     ] = 1,
     once: Annotated[bool, Option("--once", help="Run what is due now, then exit.")] = False,
+    reload: Annotated[bool, Option("--reload", help="Restart when the code changes. For development.")] = False,
     web: Annotated[str | None, Option(metavar="[HOST:]PORT", help="Also serve the dashboard.")] = None,
     notify: Annotated[
         list[str] | None, Option(metavar="URL", help="Send alerts to this Apprise URL or task. Repeatable.")
@@ -90,6 +95,8 @@ def run(
     """Run the jobs and tasks of the targets until stopped."""
     if once and (web is not None or processes > 1):
         raise BadInput(f"--once exits when the due runs are done, so it takes no {'--web' if web else '--processes'}")
+    if reload and (once or processes > 1):
+        raise BadInput(f"--reload keeps one process running, so it takes no {'--once' if once else '--processes'}")
     flags: dict[str, Any] = {"store": store, "namespace": namespace, "name": name, "tz": tz, "slots": slots}
     flags |= {"lease": lease, "grace": grace, "retention": retention, "bus": bus, "notify": notify or None}
     flags |= {"tasks": ",".join(tasks) if tasks else None, "queues": ",".join(queues) if queues else None}
@@ -105,6 +112,9 @@ def run(
         console_log(as_json=log_format is LogFormat.json, level=log_level) as handler,
         supervised() if child else nullcontext(),
     ):
+        if reload and not child:
+            _reload(context.meta["arguments"][1:], targets or [], serves_web=web is not None)
+            return
         app = load(targets, system=system, dry=supervises, **flags)
         declared(app)  # raises if it cannot be run
         with whole_program(handler):
@@ -122,6 +132,13 @@ def _flush_each_line() -> None:
     """What handlers print should reach a pipe when they print it, as under Docker or systemd."""
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(line_buffering=True)
+
+
+def _reload(arguments: list[str], targets: list[str], *, serves_web: bool) -> None:
+    if serves_web and not os.environ.get("TOCSIN_WEB_TOKEN", "").strip():  # or each restart would sign the browser out
+        os.environ["TOCSIN_WEB_TOKEN"] = token = secrets.token_urlsafe(24)
+        say(f"The dashboard opens with this after its address: /?token={token}")
+    Reloader(arguments, targets).serve()
 
 
 def _supervise(app: "Scheduler", arguments: list[str], processes: int) -> None:
@@ -151,11 +168,8 @@ def _serve(app: "Scheduler", web: str | None, *, leads: bool) -> None:
 def _tick(app: "Scheduler") -> None:
     announce_store(app)
     announce_jobs(app)
-    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwinding hands the runs back
-    try:
+    with handling([signal.SIGTERM], signal.default_int_handler):  # unwinding hands the runs back
         states = Counter(run.state for run in app.tick())
-    finally:
-        signal.signal(signal.SIGTERM, earlier)
     tally = ", ".join(f"{count:,} {state}" for state, count in states.items())
     log.info("%s", f"{counted(states.total(), 'run')}: {tally}" if states else "nothing was due")
     if runtime(app).lifecycle.failed:

@@ -29,7 +29,7 @@ def show(
     """Show a run with its errors, output, checkpoint and result."""
     from tocsin.model import records
 
-    run = _find(app, what)
+    run = find_run(app, what)
     if as_json:
         say_json(records.as_json(run))
         return
@@ -55,7 +55,7 @@ def show(
         say_runs(children, zone)
 
 
-def _find(app: "Scheduler", what: str) -> "Run":
+def find_run(app: "Scheduler", what: str) -> "Run":
     if not (what.isascii() and what.isdigit() and len(what) < 19):
         return _latest_started(app, what)
     try:
@@ -98,6 +98,7 @@ def _facts(run: "Run", zone: str) -> dict[str, object]:
         "Finished": when(run.finished_at, zone),
         "Took": took(run),
         "Attempt": run.attempt or None,
+        "Progress": run.progress,
         "Host": run.host,
         "Exit code": run.exit_code,
         "Key": run.key,

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from tocsin._util.log import log
+from tocsin._util.signal_handlers import handling
 from tocsin.cli.exits import BAD_INPUT, EXIT_ON_FAILURE, FAILURE, exit_code
 from tocsin.errors import TocsinError
 
@@ -80,13 +81,17 @@ class Supervisor:
 
     def _start(self, child: _Child) -> None:
         child.start_at = time.monotonic()
-        child.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "tocsin", "run", f"--child={child.number}", *self._arguments],
-            stdin=subprocess.PIPE,  # never written to: the child sees it close when this process dies
-            start_new_session=True,  # or Ctrl-C would reach it twice, which cuts the grace period short
-        )
+        child.process = start_child(child.number, self._arguments)
         if self._stopping:  # the signal came while it was being started
             child.process.terminate()
+
+
+def start_child(number: int, arguments: list[str]) -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "tocsin", "run", f"--child={number}", *arguments],
+        stdin=subprocess.PIPE,  # never written to: the child sees it close when this process dies
+        start_new_session=True,  # or Ctrl-C would reach it twice, which cuts the grace period short
+    )
 
 
 @contextmanager
@@ -94,7 +99,8 @@ def supervised() -> Iterator[None]:
     """Around the life of a child."""
     _follow_supervisor()
     try:
-        yield
+        with handling(_RELOADS, lambda *_: None):  # until there is something to reload
+            yield
     except TocsinError as error:
         log.error("%s", error)
         raise SystemExit(next(code for code, meant in _REFUSALS.items() if meant == exit_code(error))) from None
@@ -105,8 +111,6 @@ def _follow_supervisor() -> None:
     lifeline = os.dup(0)
     with open(os.devnull, "rb") as nothing:  # noqa: PTH123
         os.dup2(nothing.fileno(), 0)
-    for number in _RELOADS:
-        signal.signal(number, lambda *_: None)  # until there is something to reload
 
     def wait() -> None:
         with suppress(OSError):

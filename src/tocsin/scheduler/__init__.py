@@ -4,12 +4,13 @@ from tocsin.scheduler.declaring import Tasks
 from tocsin.scheduler.guard_calls import GuardCalls
 from tocsin.scheduler.job_calls import JobCalls
 from tocsin.scheduler.lifecycle_calls import LifecycleCalls
+from tocsin.scheduler.log_calls import LogCalls
 from tocsin.scheduler.run_calls import RunCalls
 
 __all__ = ["Scheduler", "Tasks"]
 
 
-class Scheduler(JobCalls, RunCalls, GuardCalls, LifecycleCalls):
+class Scheduler(JobCalls, RunCalls, LogCalls, GuardCalls, LifecycleCalls):
     """A program's tasks and jobs, and its way to the store. Constructing and decorating do no I/O."""
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 
 from tocsin._util.log import log
+from tocsin._util.signal_handlers import handling
 from tocsin._util.sizes import one_line
 from tocsin.config.sources import Source, Stamp
 from tocsin.errors import TocsinError, summary
@@ -57,17 +58,14 @@ def reloading(app: Scheduler) -> Iterator[None]:
         return
     problems(app)  # a file that cannot be used raises here, and not in the thread
     requests: SimpleQueue[bool] = SimpleQueue()  # unlike an Event, safe to use from a signal handler
-    hangup = getattr(signal, "SIGHUP", None) if threading.current_thread() is threading.main_thread() else None
-    earlier = signal.signal(hangup, lambda *_: requests.put(True)) if hangup else None
     watcher = threading.Thread(target=_watch, args=(runtime, requests), name="tocsin-files", daemon=True)
     watcher.start()
-    try:
-        yield
-    finally:
-        requests.put(False)
-        watcher.join()
-        if hangup:
-            signal.signal(hangup, earlier)
+    with handling([signal.SIGHUP] if hasattr(signal, "SIGHUP") else [], lambda *_: requests.put(True)):
+        try:
+            yield
+        finally:
+            requests.put(False)
+            watcher.join()
 
 
 def _watch(runtime: Runtime, requests: "SimpleQueue[bool]") -> None:

@@ -64,7 +64,7 @@ class Location:
         self.url = url.set(drivername=self.dialect.driver)
         self.name = "memory" if self.in_memory else name_of(url.set(drivername=kind))
         self.identity = uuid.uuid4()
-        self._secrets: set[str] = set()
+        self.secrets: set[str] = set()
         self._note_secrets({"password": url.password} | dict(url.query))
         self._options = options
         self._as_in_1_0: Options | None = None
@@ -72,7 +72,7 @@ class Location:
         weakref.finalize(self, _close_all, self._kept)
 
     def scrub(self, message: str) -> str:
-        for secret in sorted(self._secrets, key=len, reverse=True):
+        for secret in sorted(self.secrets, key=len, reverse=True):
             message = message.replace(secret, "***")
         return message
 
@@ -110,7 +110,7 @@ class Location:
         return engine is not None and self.dialect.driver.endswith(f"+{engine.driver}") and not engine.dialect.is_async
 
     def _note_secrets(self, options: Options) -> Options:
-        self._secrets = self._secrets | {str(value) for key, value in options.items() if "passw" in key and value}
+        self.secrets = self.secrets | {str(value) for key, value in options.items() if "passw" in key and value}
         return options
 
     def _connect_in_memory(self) -> sqlite3.Connection:

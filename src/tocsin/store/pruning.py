@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Table, delete, exists, func, or_, select, update
 
-from tocsin.store import tags
+from tocsin.store import logs, tags
 from tocsin.store.runs import Place
 from tocsin.store.session import Session, chunks
 from tocsin.store.tables import audit, history, jobs, queue
@@ -82,6 +82,7 @@ def delete_members(db: Session, source: int, limit: int) -> int:
 
 def delete_runs(db: Session, ids: Sequence[int]) -> int:
     tags.remove(db, ids)
+    logs.remove(db, ids)
     return _delete(db, history, ids)
 
 

@@ -178,6 +178,11 @@ def save_checkpoint(db: Session, run: RunRow, checkpoint: str | None) -> bool:
     return db.execute(ours.values(checkpoint=checkpoint)) == 1
 
 
+def save_notes(db: Session, run: RunRow) -> None:
+    """Of a run that this transaction has locked."""
+    db.execute(update(queue).where(queue.c.id == run.id).values(notes_json=run.notes_json))
+
+
 def add(db: Session, runs: Sequence[RunRow]) -> None:
     db.insert_numbered(queue, runs)
 

@@ -13,6 +13,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 
+from tocsin._util.secrets import process_secrets
 from tocsin._util.sizes import one_line
 from tocsin.errors import short_repr
 from tocsin.guard import Caller
@@ -37,7 +38,8 @@ def configured_token() -> str | None:
 
 
 def new_token() -> str:
-    return secrets.token_urlsafe(24)
+    process_secrets.add(token := secrets.token_urlsafe(24))
+    return token
 
 
 def mount_path(request: Request) -> str:

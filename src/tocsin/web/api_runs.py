@@ -1,5 +1,6 @@
 """The JSON API for runs, tasks and the scheduler's state."""
 
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Request, Response
@@ -7,9 +8,11 @@ from fastapi import APIRouter, Body, Request, Response
 from tocsin.guard.caller import Status
 from tocsin.model.records import Instance, Run, TaskInfo
 from tocsin.scheduler import checks
+from tocsin.scheduler.log_calls import read_page
 from tocsin.web.api_shapes import Health, Limit, NewRun, many, one, only, page
 from tocsin.web.masking import visible_to
 from tocsin.web.parameters import App, Operator, Who
+from tocsin.web.problems import Problem
 
 router = APIRouter(tags=["runs"])
 
@@ -46,6 +49,23 @@ def enqueue(app: App, _: Operator, body: NewRun) -> Response:
 @router.get("/runs/{run_id}", response_model=Run)
 def get_run(app: App, who: Who, run_id: int) -> Response:
     return one(visible_to(who, app, app.get_run(run_id))[0])
+
+
+@dataclass(frozen=True)
+class Log:
+    text: str
+    next: str  # as `after`, it reads on from here
+    has_more: bool
+    has_ended: bool
+
+
+@router.get("/runs/{run_id}/logs", response_model=Log)
+def get_logs(app: App, who: Who, run_id: int, attempt: int | None = None, after: str | None = None) -> Response:
+    """A page of the log. Give its `next` as `after` to read on. Only operators read what a handler logged."""
+    found = None if who.caller else read_page(app, run_id, attempt, after)
+    if found is None or (found.is_private and who.role != "operator"):
+        raise Problem(403, "forbidden", "only an operator may read this log")
+    return one(Log(found.text, found.next, found.has_more, found.has_ended))
 
 
 @router.post("/runs/{run_id}/cancel", response_model=Run)

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from tocsin._util.schemas import DECIMAL, NULL, is_secret
+from tocsin._util.schemas import DECIMAL, is_secret, resolved
 from tocsin.errors import BadArguments, short_repr
 
 MORE = "more"  # the field for the names that a schema allows but does not list
@@ -67,16 +67,6 @@ def read_values(schema: Mapping[str, Any], form: Mapping[str, str]) -> dict[str,
 
 def _parse(text: str) -> Any:
     return from_json(text.removeprefix("\ufeff").encode(), allow_inf_nan=False)
-
-
-def resolved(part: Any, schema: Mapping[str, Any]) -> dict[str, Any]:
-    """A property's schema, seen through `X | None` and through a reference."""
-    if not isinstance(part, dict):
-        return {}
-    options = [option for option in part.get("anyOf", ()) if option != NULL]
-    if len(options) == 1:
-        part = options[0] | {key: value for key, value in part.items() if key != "anyOf"}
-    return dict(schema.get("$defs", {}).get(part.get("$ref", "").rpartition("/")[2], {}) | part)
 
 
 def _example(part: Mapping[str, Any]) -> Any:
