@@ -113,7 +113,7 @@ def test_a_job_that_does_not_start_is_overdue_though_every_instance_is_healthy(t
         wait_for(lambda: [alert for alert in told.alerts if alert.event == "job.overdue"])
         health = wait_for(lambda: (found := told.health()).instances[0].live and [found], timeout=60)[0]
     assert health.overdue == ["stuck"]
-    assert health.problems == ["job 'stuck' is overdue"]
+    assert "job 'stuck' is overdue" in health.problems
 
 
 def test_an_alerts_own_failure_raises_no_alert_and_shows_in_health(store, make_app, clock):

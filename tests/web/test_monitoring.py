@@ -71,7 +71,7 @@ def test_a_long_history_cuts_off_only_what_was_listed_before_the_window(app, clo
         clock.advance(pause)
     app.tick()
     assert scrape(client).items() >= {"recent_runs succeeded works": 5, "recent_runs failed fails": 1}.items()
-    assert "Succeeded 3 last 3 runs Failed 0" in words(client.get("/"))
+    assert "Succeeded 3 last 3 runs Failed 1" in words(client.get("/"))
 
 
 def test_labels_are_bounded(app, client):

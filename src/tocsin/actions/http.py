@@ -50,6 +50,7 @@ class Http:
         self._method = method.strip().upper() if isinstance(method, str) else method
         if self._method not in METHODS:
             raise BadInput(unknown("method", method, METHODS))
+        self.request_line = f"{self._method} {self._url.path}"  # without the host, which may differ by place
         self._headers = _checked_headers(headers)
         self._signer = None if secret is None else _signer(secret)
         self._timeout = parse_duration(timeout, "timeout")
@@ -109,7 +110,7 @@ class Http:
         return httpx2.Request(method, _with_query(url, parameters), headers=headers, content=body)
 
 
-traits_of.register(Http, lambda _: ActionTraits(defaults={"max_calls": 100}))
+traits_of.register(Http, lambda one: ActionTraits(defaults={"max_calls": 100}, does=one.request_line))
 
 
 def _with_query(url: httpx2.URL, parameters: Mapping[str, Any]) -> httpx2.URL:

@@ -135,7 +135,10 @@ class Shell:
         return variables | shared, {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": groups}
 
 
-traits_of.register(Shell, lambda _: ActionTraits(wind_down=TERM_SECONDS + 1))
+traits_of.register(
+    Shell,
+    lambda one: ActionTraits(wind_down=TERM_SECONDS + 1, does=f"{one.shell} {one.user} {one.command} {one.stdin}"),
+)
 
 
 def _follow(process: "subprocess.Popen[bytes]", output: Output, wait_for_output: bool) -> bool:

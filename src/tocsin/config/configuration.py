@@ -12,7 +12,7 @@ from tocsin.errors import BadInput, short_repr
 from tocsin.model.settings import Settings, read_settings
 
 # The settings that only declarations use, so that a running instance can follow a change.
-RELOADED_SETTINGS = frozenset({"tz", "notify", "notify_on", "mail", "defaults"})
+RELOADED_SETTINGS = frozenset({"tz", "notify", "mail", "defaults"})
 # Called with each new configuration before anything uses it; see `import_overrides`.
 creation_hooks: "list[Callable[[Configuration], None]]" = []
 

@@ -43,6 +43,7 @@ class Attempt:
     output: tuple[str, int | None] | None = None
     has_ended = False  # its outcome may be in the store before its slot is free
     has_lost_claim = False  # the store has said so; a handler may raise `ClaimLost` for other reasons
+    was_found_slow = False
     _in_transaction = False
 
     def __init__(self, run: RunRow, entry: Entry, policy: Policy, env: AttemptEnvironment) -> None:

@@ -28,4 +28,3 @@ class Catalog:
     local_schedules: Mapping[str, Schedule]
     wraps: tuple[Wrap, ...]
     notify: Sequence[str]  # the scheduler's own, with tasks in place of URLs
-    notify_on: tuple[str, ...] | None

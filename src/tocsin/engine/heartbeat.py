@@ -11,8 +11,9 @@ from tocsin.engine.catalog import Catalog
 from tocsin.engine.lease import Lease
 from tocsin.engine.service import Service, Wakeup
 from tocsin.engine.watchdog import Watchdog
+from tocsin.model.findings import Finding
 from tocsin.model.policy import load_policy
-from tocsin.model.rows import SECOND
+from tocsin.model.rows import SECOND, dumps
 from tocsin.ops import instances, recovery
 from tocsin.ops.transactions import TransactionRunner
 from tocsin.ops.unit_of_work import PendingEvent
@@ -28,6 +29,7 @@ class Heartbeat(Service):
         latest: Callable[[], Catalog],
         watchdog: Watchdog,
         wake_dispatcher: Wakeup,
+        check: Callable[[], list[Finding]],
     ) -> None:
         super().__init__()
         self.lease = lease
@@ -36,22 +38,32 @@ class Heartbeat(Service):
         self._latest = latest
         self._watchdog = watchdog
         self._wake_dispatcher = wake_dispatcher
+        self._check = check
+        self._found: set[tuple[str, str | None]] = set()  # at the last renewal
         self._stored_shortest = lease.row.lease  # the shortest lease that the other instances know of
 
     def step(self) -> float:
         interval = self.lease.row.shortest_lease / SECOND / RENEWALS_PER_LEASE
         self.max_backoff = min(1.0, interval / 2)
-        if time.monotonic() >= self.lease.renewed_at + interval and not self.renew():
-            self.register(starting=False)
+        if time.monotonic() >= self.lease.renewed_at + interval:
+            self._renew_with_findings()
         if self._latest() is not self.catalog:
             self.register(starting=False)
         return max(self.lease.renewed_at + interval - time.monotonic(), 0.001)
+
+    def _renew_with_findings(self) -> None:
+        """Other processes hear of those that have lasted since the last renewal, so not of an outage that is over."""
+        findings, earlier, self._found = self._check(), self._found, set()
+        lasting = [(each, each.code, each.subject) for each in findings if (each.code, each.subject) in earlier]
+        self.lease.row.findings = dumps(lasting) if lasting else None
+        if not self.renew():
+            self.register(starting=False)
+        self._found = {(each.code, each.subject) for each in findings}
 
     def register(self, *, starting: bool) -> None:
         catalog = self._latest()
         self._transactions.options.local_schedules = catalog.local_schedules
         self._transactions.options.notify = catalog.notify
-        self._transactions.options.notify_on = catalog.notify_on
         leases = [micros(lease) for entry in catalog.entries.values() if (lease := load_policy(entry.policy).lease)]
         row = replace(self.lease.row, shortest_lease=min([self.lease.row.shortest_lease, *leases]))
         join = partial(instances.join, instance=row, manifest=catalog.manifest, starting=starting)

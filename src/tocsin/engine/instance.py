@@ -19,18 +19,21 @@ from tocsin.engine.events import EventPublisher
 from tocsin.engine.heartbeat import Heartbeat
 from tocsin.engine.lease import Lease
 from tocsin.engine.listener import Listener
+from tocsin.engine.monitor import Monitor
 from tocsin.engine.pacing import Pacing
 from tocsin.engine.planner import Planner
 from tocsin.engine.pruner import Pruner
 from tocsin.engine.recorder import Recorder
 from tocsin.engine.rescuer import Rescuer
 from tocsin.engine.runner import Runner
+from tocsin.engine.self_check import SelfCheck
 from tocsin.engine.service import Service, Wakeup
 from tocsin.engine.shutdown import Shutdown
 from tocsin.engine.watchdog import Watchdog
 from tocsin.handlers.app import App
-from tocsin.model.findings import Finding
+from tocsin.model.alerting import is_chosen
 from tocsin.ops.finish import Completion
+from tocsin.ops.health import OwnReport
 from tocsin.ops.transactions import TransactionRunner
 
 
@@ -81,7 +84,12 @@ class Instance:
             tick_run_ids,
         )
         self._watchdog = Watchdog(self.runner, lease, wake_watchdog)
-        self.heartbeat = Heartbeat(transactions, lease, inputs.catalog, self._watchdog, wake_dispatcher)
+        self._services: list[Service] = []  # those that were started
+        self._check = SelfCheck(transactions.store, self._services, self.runner, settings)
+        self.heartbeat = Heartbeat(
+            transactions, lease, inputs.catalog, self._watchdog, wake_dispatcher, self._check.findings
+        )
+        self._monitor = Monitor(transactions)
         # It can poll less often beside a dispatcher, whose polls also notice jobs that are due for review.
         self.planner = Planner(transactions, burst, pacing.poll * (4 if settings.work else 1))
         self.claimer = Claimer(transactions, self.heartbeat, self.runner, settings.queues)
@@ -91,8 +99,7 @@ class Instance:
         self.rescuer = Rescuer(transactions, lease.row.id)
         self._pruner = Pruner(transactions, micros(settings.retention))
         self._listener = Listener(transactions.bus or transactions.store, self._on_remote_hint)
-        self._services: list[Service] = []  # those that were started
-        intake = (self.dispatcher, self.planner, self.rescuer, self._pruner, self._listener)
+        intake = (self.dispatcher, self.planner, self.rescuer, self._pruner, self._listener, self._monitor)
         self.shutdown = Shutdown(
             settings.grace,
             self._services,
@@ -125,14 +132,15 @@ class Instance:
         """Once open: begin to plan and to claim."""
         self.transactions.wake_callbacks.append(self._on_hint)
         self._start(self.rescuer, self._pruner, self._listener)
+        if is_chosen("health.degraded", self._settings.notify_on):
+            self._start(self._monitor)
         if self._settings.plan or self._settings.work:
             self._start(self.planner)
         if self._settings.work:
             self._start(self.recorder, self._bulky_recorder, self.dispatcher)
 
-    def problems(self) -> list[Finding]:
-        found = [self.transactions.store.problem(), *(service.problem() for service in self._services)]
-        return [problem for problem in (*found, self.runner.loop_problem(), self.runner.fault) if problem]
+    def report(self) -> OwnReport:
+        return OwnReport(self.heartbeat.lease.row.id, self._check.findings())
 
     def _leave_setups(self) -> None:
         if self._settings.work:

@@ -22,6 +22,7 @@ class ActionTraits(NamedTuple):
 
     defaults: Mapping[str, Any] = {}  # of its options
     wind_down: float | None = None  # the seconds that it needs after being told to stop
+    does: str | None = None  # such as its command; instances compare digests of this
 
 
 @singledispatch

@@ -49,6 +49,7 @@ class Manifest(NamedTuple):
     takes: list[str]  # the tasks that it works on
     pinned: list[str]  # the jobs whose run at start belongs on the instance that starts
     pools: Mapping[str, str] = {}  # by name: the stored options
+    digests: Mapping[str, str] = {}  # by task: of the command or URL, which is not stored
 
     @classmethod
     def read(cls, text: str) -> "Manifest":
@@ -60,7 +61,7 @@ class Manifest(NamedTuple):
             {name: Definition(*job[:width]) for name, job in jobs.items()},
             takes,
             pinned,
-            later[0] if later else {},
+            *later[:2],
         )
 
 

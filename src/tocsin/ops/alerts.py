@@ -100,7 +100,7 @@ def fold(work: UnitOfWork, target: str, alert: Alert) -> None:
     due = work.now if last is None else last if last > work.now else max(work.now, last + FOLD_WINDOW)
     if due > work.now and (waiting := _waiting(work, mark, due)):
         run, earlier = waiting
-        if earlier.job != alert.job or earlier.key != alert.key:  # no one job's recovery answers it
+        if earlier.job != alert.job or earlier.key not in (None, alert.key):  # no one job's recovery answers it
             alert = replace(alert, key=f"task:{alert.task}")
         run.args = _arguments(work, target, replace(alert, count=alert.count + earlier.count))
     elif due > work.now:

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from tocsin.model.definitions import Definition, Manifest
 from tocsin.model.policy import load_policy
 from tocsin.model.rows import InstanceRow, TaskRow
+from tocsin.ops import differences, pools
 from tocsin.ops import jobs as job_ops
-from tocsin.ops import pools
 from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.ops.upgrading import require_finished
 from tocsin.store import instances, jobs, named_locks, queue, throttling
@@ -83,6 +83,7 @@ def reconcile(
         if job.state != "retired"
     }
     flagged = [name for name, flag in omitted.items() if flag != stored[name].omitted or (flag and name not in winners)]
+    differences.update(work.db, work.now, live_manifests(work), [name for name, flag in omitted.items() if flag])
     job_ops.lock_for(work, [winners[name][0] for name in changed])
     work.lock_jobs(flagged)
     for name in changed:

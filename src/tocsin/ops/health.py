@@ -1,51 +1,102 @@
-"""What is wrong with the store's instances and jobs, and what deserves a warning."""
+"""Reads the facts that `rules.health` judges, and dismisses a warning."""
 
-import shlex
-from collections.abc import Iterator
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
-from tocsin.model.findings import Finding
-from tocsin.model.records import Health, instance_record
-from tocsin.model.rows import FAILED, SECOND, JobRow, loads
+from tocsin._util.sizes import Sizes
+from tocsin.errors import Conflict
+from tocsin.model.facts import Facts, Incident
+from tocsin.model.findings import Finding, is_problem
+from tocsin.model.records import Health
+from tocsin.model.rows import FAILED, MINUTE, SKIPPED, JobRow, RunRow, loads
+from tocsin.ops import differences, queries
 from tocsin.ops.alerts import UNDELIVERED
+from tocsin.ops.declarations import manifest_of
 from tocsin.ops.jobs import ALL_PAUSED
+from tocsin.ops.reviews import up_to_date
+from tocsin.ops.unit_of_work import TransactionOptions, UnitOfWork
+from tocsin.rules.health import UNSERVED_AFTER, is_unreviewed, judge
+from tocsin.rules.job_health import CLOCK_SLACK
 from tocsin.rules.review import OVERDUE_AFTER
-from tocsin.rules.timeline import in_utc
+from tocsin.rules.troubles import HAS_SKIPPED, KEEPS_SKIPPING, RETRYING
+from tocsin.store import health as store
 from tocsin.store import holds, instances, jobs, named_locks, runs
 from tocsin.store.session import Session
 
 LISTED = 100
+DAY = 24 * 60 * MINUTE
 
 
-def health(db: Session) -> Health:
-    now = db.now()
-    records = [instance_record(row, now) for row in instances.listing(db)]
-    overdue = jobs.overdue(db, now - OVERDUE_AFTER, LISTED)
-    problems = [] if any(instance.live for instance in records) else [Finding("no instance is live", "no_instance")]
-    problems += [Finding(f"job {name!r} is overdue", "job_overdue", name) for name in overdue]
-    problems += [*map(_job_problem, jobs.troubled(db, now + 5 * SECOND, LISTED)), *_undelivered_alerts(db)]
-    return Health(not problems, problems, records, overdue, [*_pauses(db)])
+class OwnReport(NamedTuple):
+    """What this process's instance finds wrong with itself, which is newer than what it has stored."""
+
+    instance_id: int | None = None
+    findings: Sequence[Finding] = ()
 
 
-def _job_problem(job: JobRow) -> Finding:
-    if job.state == "disabled":
-        return Finding(f"job {job.name!r} is parked, {job.reason}", "job_parked", job.name)
-    text = (
-        f"job {job.name!r} has already run its occurrence of {in_utc(job.floor)}, "
-        "which is ahead of the store's clock: the clock was set back, and nothing is due until it catches up"
+def health(db: Session, own: OwnReport, job: str | None = None) -> Health:
+    return judge(read_facts(db, own, job))
+
+
+def without_store(cause: str, own: OwnReport) -> Health:
+    problems = [Finding(cause, "store_unreachable"), *filter(is_problem, own.findings)]
+    return Health(False, problems, [], [], [each for each in own.findings if not is_problem(each)])
+
+
+def read_facts(db: Session, own: OwnReport, name: str | None = None) -> Facts:
+    """With a job's `name`, only those that bear on it. It locks and writes nothing."""
+    work = UnitOfWork(db, TransactionOptions(Sizes(), may_plan=False, local_schedules={}))
+    now = work.now
+    facts = Facts(now, instances.listing(db), only_job=name)
+    facts.self_reports = {row.id: [Finding(*each[:3]) for each in loads(row.findings, [])] for row in facts.live}
+    if own.instance_id is not None:
+        facts.self_reports[own.instance_id] = [*own.findings]
+    facts.all_paused, facts.holds = named_locks.get(db, ALL_PAUSED) is not None, holds.listing(db)
+    facts.overdue = jobs.overdue(db, now - OVERDUE_AFTER, LISTED, name)
+    facts.jobs = up_to_date(db, lambda: _suspect_jobs(db, now)) if name is None else [queries.current_job(db, name)]
+    facts.waiting = store.waiting(db, now, name)
+    facts.running = [(run, work.policy(run.task, run.policy)) for run in store.running_with_warn_after(db, name)]
+    facts.incidents = _incidents(db, now, name)
+    facts.undelivered = _undelivered_alerts(db)
+    facts.differences = differences.stored(db)
+    has_waited = any(now - each.since >= UNSERVED_AFTER for each in facts.waiting)
+    if has_waited or any(job.is_local and is_unreviewed(job.review_at, now) for job in facts.jobs):
+        facts.manifests = {row.id: manifest_of(work, row) for row in facts.live}
+    return facts if name is None else _narrowed(work, facts, facts.jobs[0])
+
+
+def _suspect_jobs(db: Session, now: int) -> list[JobRow]:
+    found = jobs.troubled(db, now + CLOCK_SLACK, LISTED)
+    found += store.suspect_jobs(db, now, now - UNSERVED_AFTER, KEEPS_SKIPPING, LISTED)
+    return [*{job.name: job for job in found}.values()]
+
+
+def _incidents(db: Session, now: int, job: str | None) -> list[Incident]:
+    counts = dict(store.incidents(db, now - DAY, [HAS_SKIPPED, HAS_SKIPPED | RETRYING], job, LISTED))
+    return [Incident(run, counts[run.id]) for run in reversed(runs.finished(db, counts))]
+
+
+def _undelivered_alerts(db: Session) -> list[RunRow]:
+    found = runs.finished(db, [loads(value)[0] for value in named_locks.values(db, UNDELIVERED)])
+    return [run for run in found if run.state == FAILED]  # retrying or pruning it ends the complaint
+
+
+def _narrowed(work: UnitOfWork, facts: Facts, job: JobRow) -> Facts:
+    policy = work.policy(job.task, job.policy)
+    ours = {("task", job.task), ("queue", policy.queue), ("host", job.name.partition("@")[2])}
+    return replace(
+        facts,
+        holds=[hold for hold in facts.holds if (hold.kind, hold.name) in ours],
+        undelivered=[run for run in facts.undelivered if run.task in (policy.notify or ())],
+        differences=[each for each in facts.differences if each.job == job.name],
     )
-    return Finding(text, "clock_set_back", job.name)
 
 
-def _undelivered_alerts(db: Session) -> Iterator[Finding]:
-    for run_id, text in map(loads, named_locks.values(db, UNDELIVERED)):
-        if (failed := runs.get(db, run_id)) and failed.state == FAILED:  # pruning it ends the complaint
-            yield Finding(text, "alert_undelivered", failed.task)
-
-
-def _pauses(db: Session) -> Iterator[Finding]:
-    if named_locks.get(db, ALL_PAUSED) is not None:
-        yield Finding("all jobs are paused: `tocsin resume --all` lifts that", "all_paused")
-    for hold in holds.listing(db):
-        since = f"since {in_utc(hold.since)}" + (f", by {hold.actor}" if hold.actor else "")
-        advice = f"`tocsin resume --{hold.kind} {shlex.quote(hold.name)}` lifts that"
-        yield Finding(f"the {hold.kind} {hold.name!r} is paused, {since}: {advice}", f"{hold.kind}_paused", hold.name)
+def dismiss(work: UnitOfWork, run_id: int, actor: str | None) -> RunRow:
+    run = queries.run(work.db, run_id)
+    if run.state not in (FAILED, SKIPPED):
+        raise Conflict(f"run {run_id} has not failed or been skipped, so there is no warning about it to dismiss")
+    if count := store.dismiss(work.db, run, work.now - DAY):
+        work.add_audit(actor, "dismiss", run, f"with {count - 1:,} earlier" if count > 1 else None)
+    return run

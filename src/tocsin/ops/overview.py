@@ -23,7 +23,7 @@ from tocsin.model.records import (
 )
 from tocsin.model.rows import DAWN, FAILED, PENDING, SKIPPED, JobRow, loads
 from tocsin.ops import approval, queries
-from tocsin.ops.health import health
+from tocsin.ops.health import OwnReport, health
 from tocsin.rules.jobs import ENDED
 from tocsin.rules.review import OVERDUE_AFTER
 from tocsin.rules.timeline import Timeline, job_schedule
@@ -133,12 +133,12 @@ def count_running(db: Session, kind: str, name: str) -> int:
     return sum(count for value, count in counts if (value.rpartition(":")[0] if kind == "host" else value) == name)
 
 
-def figures(db: Session) -> Figures:
+def figures(db: Session, own: OwnReport) -> Figures:
     at = db.now()
     backlog, backlog_since = overview.backlog(db, at)
     return Figures(
         now=at,
-        health=health(db),
+        health=health(db, own),
         jobs=overview.jobs_by_state(db),
         **count_troubles(db),
         running=overview.count_running(db),

@@ -49,7 +49,6 @@ class TransactionRunner:
             except Unreadable as parked:
                 name, why = parked.args
                 options = replace(options, parked=options.parked | {name: why})
-        work.events += [PendingEvent("job.paused", name, text=why) for name, why in options.parked.items()]
         if host:
             host.on_commit(lambda: self._after_commit(work), next(iter(work.audit), None))
         else:

@@ -14,7 +14,7 @@ from tocsin.model.records import stored_schedule
 from tocsin.model.rows import SUCCEEDED, AuditRow, InstanceRow, JobRow, RunRow, TaskRow
 from tocsin.ops.needs import need_of
 from tocsin.rules import dependencies, review
-from tocsin.rules.jobs import UNREADABLE, hold, settle_state
+from tocsin.rules.jobs import UNREADABLE, hold, lift_holds, settle_state
 from tocsin.rules.overlap import PARALLEL_BACKFILLS
 from tocsin.rules.snapshot import JobSnapshot
 from tocsin.rules.timeline import Timeline
@@ -181,12 +181,12 @@ class UnitOfWork:
         return self._tasks[name]
 
     def policy(self, task: str, overrides: str | None) -> Policy:
-        """Falls back on the defaults where a row is damaged; it is reported where it is used to plan or to run."""
+        """Leaves out what is damaged, which is reported where it is used to plan or to run."""
         published = self.task(task)
         try:
             return load_policy(published.policy if published else "{}", overrides)
         except TocsinError:
-            return load_policy("{}")
+            return load_policy("{}") if overrides is None else self.policy(task, None)
 
     def bare_snapshot(self, job: JobRow) -> JobSnapshot:
         """For a job whose schedule and policy are not to be read."""
@@ -194,8 +194,11 @@ class UnitOfWork:
 
     def snapshot(self, job: JobRow) -> JobSnapshot:
         snapshot = self.bare_snapshot(job)
-        if job.name in self.options.parked:
-            hold(job, UNREADABLE, self.options.parked[job.name])
+        if (why := self.options.parked.get(job.name)) is not None:
+            if hold(job, UNREADABLE, why):
+                self.events.append(PendingEvent("job.paused", job.name, text=why))
+        elif job.is_local and job.state == "disabled" and job.name in self.options.local_schedules:
+            lift_holds(job, [UNREADABLE], self.now)  # if its callable raises again, this transaction is run again
         if UNREADABLE not in (job.notes.get("holds") or ()):
             load_policy("{}", job.policy)  # raises where `policy` would fall back
             snapshot.policy = self.policy(job.task, job.policy)

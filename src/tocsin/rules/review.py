@@ -20,7 +20,7 @@ from tocsin.model.rows import (
     WAITING,
     RunRow,
 )
-from tocsin.rules import dependencies, jobs, overlap, planning
+from tocsin.rules import dependencies, jobs, overlap, planning, troubles
 from tocsin.rules.dependencies import Need
 from tocsin.rules.snapshot import JobSnapshot
 from tocsin.rules.timeline import end_of, in_utc
@@ -30,11 +30,13 @@ OVERDUE_AFTER = 5 * MINUTE
 GRACE_FOR_RELEASED = 2 * SECOND
 # Finishing a needed run calls for a review at once; this covers one that finished at the very same moment.
 NEEDS_POLL = 2 * SECOND
+RETRY_CALLABLE_AFTER = MINUTE  # when it has raised, and its job is parked
 
 
 def prepare(snapshot: JobSnapshot) -> None:
     jobs.settle_state(snapshot.job, snapshot.policy)
     planning.advance_cursor(snapshot)
+    snapshot.first_floor = snapshot.job.floor
     _restart_delay(snapshot)
     if snapshot.timeline:
         planning.note_previous(snapshot, snapshot.timeline)
@@ -58,16 +60,18 @@ def plan_next(snapshot: JobSnapshot, needs: Sequence[tuple[RunRow, Need | None]]
     job, timeline = snapshot.job, snapshot.timeline
     unready = dependencies.apply(snapshot, needs)
     _count_ended(snapshot)
+    _restart_delay(snapshot)
     if closing or job.state != "active" or (timeline and timeline.delay and _runs_holding_up_delay(snapshot)):
         planning.withdraw(snapshot)
     elif timeline and snapshot.may_plan:
-        _restart_delay(snapshot)
         planning.plan_ahead(snapshot, timeline)
     if not closing:
         _finish_if_exhausted(snapshot)
     if snapshot.policy.needs:
         unready += [run for run in snapshot.planned() if run.id == 0]  # just planned, so their needs are unchecked
     overlap.release_runs(snapshot, unready)
+    troubles.note_retries(snapshot)
+    troubles.watch_deadline(snapshot)
     _set_times(snapshot)
     _set_review_by(snapshot)
 
@@ -140,6 +144,10 @@ def _set_times(snapshot: JobSnapshot) -> None:
     job, timeline, now = snapshot.job, snapshot.timeline, snapshot.now
     end = end_of(job, snapshot.policy)
     times = [] if end is None or job.state in jobs.ENDED else [end + 1]
+    if job.late_at is not None and job.late_at > now:
+        times.append(job.late_at)
+    if job.is_local and job.state == "disabled" and job.reason:
+        times.append(now + RETRY_CALLABLE_AFTER)
     if job.awaits:
         times.append(now + NEEDS_POLL)
     backfills = [run.state for run in snapshot.runs if run.kind == "backfill"]

@@ -19,6 +19,7 @@ class JobSnapshot:
     may_plan: bool
     counted: list[RunRow] = field(default_factory=list)  # ended runs, moved here once they are in the totals
     events: list[tuple[str, str]] = field(default_factory=list)
+    first_floor: int = 0  # the job's `floor` before this review dealt with what is due
 
     @property
     def max_lateness(self) -> int | None:

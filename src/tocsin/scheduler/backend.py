@@ -69,7 +69,9 @@ class Backend:
         lease = settings.lease.total_seconds()
         store = Store(location, namespace, self.clock, lease, create=self.configuration.creates_store)
         bus = None if settings.bus is None or self.sandbox else open_bus(settings.bus, namespace)
-        options = TransactionOptions(settings.sizes, settings.plan, {}, web_url=settings.web_url)
+        options = TransactionOptions(
+            settings.sizes, settings.plan, {}, notify_on=settings.notify_on, web_url=settings.web_url
+        )
         return TransactionRunner(store, options, self.events.publish, bus)
 
     def _publish_missing(self, connection: object = None) -> None:

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+from zlib import crc32
 
 from tocsin._util.times import format_duration
 from tocsin.actions.notify import notifier
 from tocsin.engine.catalog import Catalog, Entry
 from tocsin.errors import BadInput, unknown
 from tocsin.handlers.app import Wrap
-from tocsin.handlers.handler import Handler
+from tocsin.handlers.handler import Handler, traits_of
 from tocsin.model.definitions import Manifest
 from tocsin.model.policy import options_text, read_names
 from tocsin.model.settings import Settings
@@ -54,11 +55,15 @@ def build_catalog(registry: Registry, settings: Settings, wraps: Sequence[Wrap])
     takes = [*(entries if settings.tasks is None else settings.tasks), *notifiers] if settings.work else []
     entries |= {name: Entry(task, options_text(task.options)) for name, task in notifiers.items()}
     published = {name: (entry.handler.arguments.schema, entry.policy) for name, entry in entries.items()}
+    actions = {name: traits_of(task.function).does for name, task in registry.tasks.items()}
+    # Short, so that they say little about a command that holds a password.
+    digests = {name: f"{crc32(does.encode(errors='replace')) >> 8:06x}" for name, does in actions.items() if does}
     return Catalog(
         entries,
-        Manifest(published, jobs, takes, [name for name, job in registry.jobs.items() if job.pinned], registry.pools),
+        Manifest(
+            published, jobs, takes, [name for name, job in registry.jobs.items() if job.pinned], registry.pools, digests
+        ),
         {name: job.schedule for name, job in registry.jobs.items() if not traits(job.schedule).is_storable},
         tuple(wraps),
         inherited["notify"],
-        settings.notify_on,
     )

@@ -12,7 +12,7 @@ from queue import SimpleQueue
 from tocsin._util.log import log
 from tocsin.engine.events import EventPublisher
 from tocsin.engine.instance import EngineInputs, Instance
-from tocsin.model.findings import Finding
+from tocsin.ops.health import OwnReport
 
 EXIT_ON_FAILURE = 75  # EX_TEMPFAIL
 LISTENER_SECONDS = 5  # how long stopping waits for listeners on the host's loop
@@ -75,8 +75,8 @@ class Lifecycle:
         if instance := self.instance:
             instance.heartbeat.wake()
 
-    def problems(self) -> list[Finding]:
-        return instance.problems() if (instance := self.instance) else []
+    def report(self) -> OwnReport:
+        return instance.report() if (instance := self.instance) else OwnReport()
 
     @contextmanager
     def stop_requests(self) -> Iterator["SimpleQueue[None]"]:

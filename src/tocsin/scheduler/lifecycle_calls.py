@@ -2,16 +2,15 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
 from queue import Empty
 from typing import Self
 
 from tocsin._util.aio import awaitable, awaiting_loop
 from tocsin.errors import TocsinError
 from tocsin.handlers.context import current_attempt
-from tocsin.model.findings import Finding
 from tocsin.model.records import Health, Run
 from tocsin.ops.health import health as read_health
+from tocsin.ops.health import without_store
 from tocsin.scheduler.base import Base
 from tocsin.scheduler.lifecycle import EXIT_ON_FAILURE
 
@@ -58,12 +57,11 @@ class LifecycleCalls(Base):
     @awaitable
     def health(self) -> Health:
         """What is wrong with the store, the instances, the jobs or this process's own instance. It never raises."""
+        own = self._runtime.lifecycle.report()
         try:
-            health = self._runtime.backend.store.read(read_health)
+            return self._runtime.backend.store.read(lambda db: read_health(db, own))
         except TocsinError as error:
-            health = Health(False, [Finding(str(error), "store_unreachable")], [], [])
-        problems = self._runtime.lifecycle.problems()
-        return replace(health, ok=health.ok and not problems, problems=health.problems + problems)
+            return without_store(str(error), own)
 
     def __enter__(self) -> Self:
         self.start()

@@ -4,9 +4,10 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from tocsin.model import records
-from tocsin.model.findings import Finding
+from tocsin.model.findings import Finding, is_problem
 from tocsin.model.rows import DAWN
 from tocsin.ops import overview
+from tocsin.ops.health import health
 from tocsin.scheduler.base import Base, runtime_of
 from tocsin.store.session import Session
 
@@ -29,7 +30,11 @@ class Queries:
 
     def local_problems(self) -> list[Finding]:
         """Those of this process's own instance."""
-        return self._runtime.lifecycle.problems()
+        return [*filter(is_problem, self._runtime.lifecycle.report().findings)]
+
+    def job_health(self, name: str) -> records.Health:
+        own = self._runtime.lifecycle.report()
+        return self._read(lambda db: health(db, own, name))
 
     def now(self) -> int:
         return self._read(Session.now)
@@ -46,7 +51,8 @@ class Queries:
         return self._read(lambda db: overview.count_running(db, kind, name))
 
     def figures(self) -> overview.Figures:
-        return self._read(overview.figures)
+        own = self._runtime.lifecycle.report()
+        return self._read(lambda db: overview.figures(db, own))
 
     def attention(self, since: int, limit: int) -> overview.Attention:
         return self._read(lambda db: overview.attention(db, since, limit))

@@ -45,7 +45,12 @@ def put(db: Session, instance: InstanceRow) -> None:
 def renew(db: Session, instance: InstanceRow, now: int) -> bool:
     """False if the others have given this instance up, and it must join again."""
     statement = update(instances).where(_instance(db, instance.id), instances.c.lapsed == 0)
-    return db.execute(statement.values(heartbeat_at=now, shortest_lease=instance.shortest_lease)) == 1
+    return (
+        db.execute(
+            statement.values(heartbeat_at=now, shortest_lease=instance.shortest_lease, findings=instance.findings)
+        )
+        == 1
+    )
 
 
 def remove(db: Session, instance_id: int) -> None:

@@ -90,11 +90,20 @@ def backlog(db: Session, now: int) -> tuple[int, int | None]:
 
 
 def outcomes(db: Session, since: int, limit: int) -> dict[str, int]:
-    """How the runs listed after `since` ended, going back no further than the newest `limit` reach."""
-    start = max(since, _reach(db, limit, history.c.listed_at > since) or since)
-    count = select(func.count()).where(db.ours(history), history.c.listed_at >= start)
-    counts = {state: db.scalar(count.where(*in_state(history, state))) for state in FINISHED - {SUCCEEDED}}
-    return counts | {SUCCEEDED: max(db.scalar(count) - sum(counts.values()), 0)}
+    """How the runs that finished after `since` ended, counting up to `limit` of each state."""
+    ended = {state: select(history.c.id).where(*ended_since(db, state, since, limit)) for state in FINISHED}
+    return {state: db.scalar(select(func.count()).select_from(query.subquery())) for state, query in ended.items()}
+
+
+def ended_since(db: Session, state: str, since: int, most: int | None = None) -> list[ColumnElement[bool]]:
+    """The conditions for the runs that ended so after `since`, among no more than the `most` that are listed last."""
+    ended = in_state(history, state)
+    alike = [] if state == SUCCEEDED else ended
+    start = _reach(db, LOOKED_BACK, *alike)
+    if start is not None and start > since:
+        start = (most and _reach(db, most, *alike, history.c.listed_at > since)) or since
+    listed = [] if start is None else [history.c.listed_at >= start]
+    return [db.ours(history), *ended, history.c.finished_at > since, *listed]
 
 
 def _reach(db: Session, count: int, *conditions: ColumnElement[bool]) -> int | None:
@@ -114,11 +123,8 @@ def task_totals(db: Session, since: int) -> list[TaskTotals]:
     task = unindexed(db, run.task)
     found = []
     for state in sorted(FINISHED):
-        ended = in_state(history, state)
-        reach = _reach(db, LOOKED_BACK, *([] if state == SUCCEEDED else ended))
         query = select(task.label("name"), func.count(), *totals).group_by(task)
-        query = query.where(db.ours(history), *ended, run.finished_at > since)
-        for name, *numbers in db.rows(query if reach is None else query.where(run.listed_at >= min(reach, since))):
+        for name, *numbers in db.rows(query.where(*ended_since(db, state, since))):
             count, *times = (int(number or 0) for number in numbers)
             found.append(TaskTotals(name, state, count, Timing(*times[:3]), Timing(*times[3:])))
     return found

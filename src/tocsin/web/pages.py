@@ -76,7 +76,7 @@ def home(request: Request, app: App, window: str = "", after: str = "") -> Respo
         figures=figures,
         problems=[
             problem
-            for problem in (*queries.local_problems(), *figures.health.problems)
+            for problem in figures.health.problems
             if problem not in {f"job {name!r} is overdue" for name in overdue}
         ],
         attention=attention,

@@ -1,0 +1,88 @@
+"""The checks of `rules.health` that are about single jobs and runs."""
+
+from collections.abc import Iterator
+from shlex import quote
+
+from tocsin._util.times import format_duration
+from tocsin.model.facts import Facts
+from tocsin.model.findings import Finding
+from tocsin.model.rows import FAILED, SECOND, JobRow, RunRow, loads
+from tocsin.rules.jobs import AUTOMATIC, ENDED
+from tocsin.rules.timeline import in_utc
+from tocsin.rules.troubles import KEEPS_SKIPPING, RETRYING, SKIPS_TO_WARN, is_slow
+
+CLOCK_SLACK = 5 * SECOND
+MAX_CAUSE = 200
+_WHY_SKIPPED = {
+    "overlap": "an earlier run was still going: cancel it if it hangs, or schedule the job less often",
+    "missed": "no instance got to them in time: add slots or instances, or schedule the job less often",
+    "dependency": "a job that it needs did not succeed: mend that one",
+}
+_WHY_DROPPED = {
+    "missed": "missed",
+    "expired": "not started before it expired",
+    "dependency": "skipped for a job it needs",
+}
+
+
+def overdue(facts: Facts) -> Iterator[Finding]:
+    return (Finding(f"job {name!r} is overdue", "job_overdue", name) for name in facts.overdue)
+
+
+def troubled(facts: Facts) -> Iterator[Finding]:
+    for job in facts.jobs:
+        for code, text in (*_problems(job, facts.now), *_warnings(job, facts)):
+            yield Finding(f"job {job.name!r} {text}", code, job.name)
+
+
+def _problems(job: JobRow, now: int) -> Iterator[tuple[str, str]]:
+    if job.state == "disabled" and job.reason:
+        advice = "its callable is tried again each minute" if job.is_local else "declare or add it again"
+        yield "job_parked", f"is parked, {job.reason}: {advice}"
+    if job.state == "active" and job.cursor_at is not None and job.cursor_at > now + CLOCK_SLACK:
+        text = f"has already run its occurrence of {in_utc(job.floor)}, which is ahead of the store's clock"
+        yield "clock_set_back", f"{text}: the clock was set back, and nothing is due until it catches up"
+    if job.late_at is not None and job.late_at <= now:
+        advice = f"`tocsin runs --job {quote(job.name)}` shows why"
+        yield "job_late", f"is late: it was to succeed by {in_utc(job.late_at)}; {advice}"
+
+
+def _warnings(job: JobRow, facts: Facts) -> Iterator[tuple[str, str]]:
+    name, totals, trouble = quote(job.name), loads(job.stats, {}), job.trouble or 0
+    # Pausing one job is routine, so it is worth a word only if no person did it, or if this job is asked about.
+    if job.state == "paused" and (AUTOMATIC in (job.notes.get("holds") or ()) or facts.only_job):
+        yield "job_paused", f"is paused ({_short(job.reason)}): `tocsin resume {name}` lifts that"
+    if job.failures_in_a_row and job.state not in ENDED:
+        streak = "its last run" if job.failures_in_a_row == 1 else f"its last {job.failures_in_a_row:,} runs"
+        yield "job_failing", f"has failed {streak} ({_short(totals.get('last_error'))}): see `tocsin show {name}`"
+    elif trouble & RETRYING:
+        yield "job_retrying", f"has a run that failed an attempt and is tried again: see `tocsin runs --job {name}`"
+    if trouble & KEEPS_SKIPPING and job.state == "active":
+        skips = totals.get("skips_in_a_row", 0)
+        what = f"has skipped its last {skips:,}" if skips >= SKIPS_TO_WARN else "keeps skipping"
+        yield "job_skipping", f"{what} occurrences, as {_WHY_SKIPPED.get(totals.get('last_skip'), 'its runs show')}"
+
+
+def incidents(facts: Facts) -> Iterator[Finding]:
+    for run, count in facts.incidents:
+        what = f"failed ({_short(run.reason)})" if run.state == FAILED else f"was {_WHY_DROPPED[run.reason or '']}"
+        others = f", the latest of {count:,} in the last day" if count > 1 else ""
+        mend = "`tocsin backfill` runs what it stands for" if run.missed > 1 else f"`tocsin retry {run.id}` runs it"
+        text = f"{_named(run)} {what}{others}: {mend}, and `tocsin dismiss {run.id}` ends this warning"
+        yield Finding(text, "run_failed" if run.state == FAILED else "run_dropped", run.job or run.task)
+
+
+def slow_runs(facts: Facts) -> Iterator[Finding]:
+    for run, policy in facts.running:
+        if policy.warn_after and is_slow(run, policy, facts.now):
+            text = f"{_named(run)} has been going for over {format_duration(policy.warn_after)} on {run.host}"
+            yield Finding(f"{text}: if it hangs, `tocsin cancel {run.id}` stops it", "run_slow", run.job or run.task)
+
+
+def _named(run: RunRow) -> str:
+    return f"run {run.id} of job {run.job!r}" if run.job else f"run {run.id} of the task {run.task!r}"
+
+
+def _short(cause: object) -> str:
+    text = str(cause or "no reason given")
+    return text if len(text) <= MAX_CAUSE else f"{text[:MAX_CAUSE]}…"

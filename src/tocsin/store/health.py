@@ -1,0 +1,113 @@
+"""The reads behind health. Each takes an index that holds only what is in trouble or under way."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Select, and_, exists, func, or_, select, update
+
+from tocsin.model.facts import Waiting
+from tocsin.model.rows import FAILED, READY, RUNNING, SKIPPED, SUCCEEDED, THROTTLED, TIMED, JobRow, RunRow
+from tocsin.store.hints import unindexed
+from tocsin.store.jobs import is_failing
+from tocsin.store.overview import ended_since
+from tocsin.store.runs import in_state
+from tocsin.store.session import Session, chunks, constant
+from tocsin.store.tables import history, jobs, queue, tasks
+
+LOOKED_AT = 20_000  # of the last day's failed runs, and as many skipped ones
+_SLOW = '"warn_after":"'
+
+
+def suspect_jobs(db: Session, now: int, unreviewed_since: int, least_trouble: int, limit: int) -> list[JobRow]:
+    """Up to `limit` of each: late, failing, with at least that `trouble`, paused by no person, unreviewed."""
+    job, every = jobs.c, db.select(jobs)
+    queries = [
+        every.where(job.late_at <= now).order_by(job.late_at),
+        every.where(*is_failing()).order_by(job.failures_in_a_row.desc()),
+        every.where(job.trouble >= least_trouble).order_by(job.trouble.desc()),
+        every.where(job.state != constant("active"), job.state == "paused", job.notes_json.contains('"automatic":')),
+        every.where(job.review_at <= unreviewed_since).order_by(job.review_at),
+    ]
+    return [row for query in queries for row in db.load(JobRow, query.limit(limit))]
+
+
+def waiting(db: Session, now: int, job: str | None = None) -> list[Waiting]:
+    run, found = queue.c, dict[tuple[str, str], Waiting]()
+    due = select(run.queue, run.task, func.count(), func.min(run.queue_at)).where(db.ours(queue), run.queue_at <= now)
+    if job is not None:
+        due = due.where(run.job == job)
+    for state in (TIMED, READY, THROTTLED):
+        for name, task, count, since in db.rows(due.where(run.state == constant(state)).group_by(run.queue, run.task)):
+            _, _, more, earlier = found.get((name, task), (name, task, 0, since))
+            found[name, task] = Waiting(name, task, count + more, min(since, earlier))
+    return sorted(found.values(), key=lambda each: each.since)
+
+
+def running_with_warn_after(db: Session, job: str | None) -> list[RunRow]:
+    run = queue.c
+    of_task = exists().where(db.ours(tasks), tasks.c.name == run.task, tasks.c.policy.contains(_SLOW, autoescape=True))
+    query = db.select(queue, *in_state(queue, RUNNING), or_(run.policy.contains(_SLOW, autoescape=True), of_task))
+    return db.load(RunRow, query if job is None else query.where(run.job == job))
+
+
+def running_since(db: Session) -> dict[str, int]:
+    """By job, when the oldest start that is under way began."""
+    began = func.min(func.coalesce(queue.c.claimed_at, queue.c.started_at))
+    query = select(unindexed(db, queue.c.job).label("name"), began).where(db.ours(queue), *in_state(queue, RUNNING))
+    return {name: at for name, at in db.rows(query.group_by(unindexed(db, queue.c.job))) if name is not None}
+
+
+def incidents(db: Session, since: int, skipped: Sequence[int], job: str | None, limit: int) -> list[tuple[int, int]]:
+    """For each job or task with runs that nothing has made good: the latest one's id, and their count.
+
+    A job's next run makes up for its earlier ones, and until then a failing job stands for them. A backfill is made
+    good only by a success for its own occurrence. `skipped` are the values of `trouble` after a dropped run.
+    """
+    run, again = history.c, history.alias("again")
+
+    def of_job(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
+        return exists().where(db.ours(jobs), jobs.c.name == run.job, *conditions)
+
+    redone = exists().where(
+        again.c.job == run.job,
+        again.c.namespace == db.namespace,
+        again.c.listed_at == run.listed_at,
+        unindexed(db, again.c.state) == constant(SUCCEEDED),
+    )
+    unmended = {
+        FAILED: or_(
+            and_(run.job.is_(None), or_(run.notes_json.is_(None), ~run.notes_json.contains('"alert":true'))),
+            and_(run.kind == "backfill", of_job(jobs.c.state != "retired"), ~redone),
+            and_(run.kind != "backfill", of_job(jobs.c.state == "done", jobs.c.failures_in_a_row > 0)),
+        ),
+        SKIPPED: or_(
+            and_(run.job.is_(None), run.reason == "expired", run.started_at.is_(None)),
+            and_(
+                run.reason.in_(["missed", "dependency"]),
+                of_job(jobs.c.trouble.in_(skipped), jobs.c.state != "retired"),
+                ~redone,
+            ),
+        ),
+    }
+    found = []
+    for state, condition in unmended.items():
+        query = select(func.max(run.id).label("latest"), func.count()).where(*_undismissed(db, state, since), condition)
+        query = query.group_by(unindexed(db, run.task), unindexed(db, run.job)).order_by(func.max(run.id).desc())
+        found += [(id, count) for id, count in db.rows(_of(db, query, job).limit(limit))]
+    return found
+
+
+def _of(db: Session, query: "Select[*tuple[Any, ...]]", job: str | None) -> "Select[*tuple[Any, ...]]":
+    return query if job is None else query.where(unindexed(db, history.c.job) == job)
+
+
+def _undismissed(db: Session, state: str, since: int) -> list[ColumnElement[bool]]:
+    return [*ended_since(db, state, since, LOOKED_AT), history.c.dismissed.is_(None)]
+
+
+def dismiss(db: Session, like: RunRow, since: int) -> int:
+    """This run and the earlier ones of its job or task that ended as it did. Returns how many."""
+    run = history.c
+    alike = unindexed(db, run.task) == like.task, unindexed(db, run.job).is_not_distinct_from(like.job)
+    ids = db.column(select(run.id).where(*_undismissed(db, like.state, since), *alike, run.id + 0 <= like.id))
+    return sum(db.execute(update(history).where(db.among(run.id, piece)).values(dismissed=1)) for piece in chunks(ids))
