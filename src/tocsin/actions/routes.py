@@ -5,7 +5,7 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, Unpack
 from urllib.parse import quote
 
 from tocsin._util.log import log
@@ -17,6 +17,7 @@ from tocsin.handlers.app import App
 from tocsin.handlers.handler import Handler
 from tocsin.handlers.signals import Fail
 from tocsin.handlers.tasks import handler_of
+from tocsin.model.typed_options import JobOptions
 from tocsin.schedules import Schedule
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -53,7 +54,7 @@ class RouteJobs:
         lifespan.on_stop.append(self._stop_scheduler)
 
     def cron(
-        self, schedule: Schedule | str, *, name: str | None = None, public: bool = False, **policy: Any
+        self, schedule: Schedule | str, *, name: str | None = None, public: bool = False, **policy: Unpack[JobOptions]
     ) -> Callable[[F], F]:
         """Declare a job that calls this endpoint. Unless it is `public`, the route refuses everyone else."""
         if callable(schedule):

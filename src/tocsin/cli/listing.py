@@ -2,7 +2,7 @@
 
 import json
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Exit, Option
 
@@ -32,7 +32,9 @@ def jobs(
     as_json: options.Json = False,
 ) -> None:
     """List the jobs, with their states and next times."""
-    found = app.jobs(state=only_state, group=group, task=task, principal=principal, search=search, limit=limit)
+    found = app.jobs(
+        state=cast(Any, only_state), group=group, task=task, principal=principal, search=search, limit=limit
+    )
     if as_json:
         say_records(found)
     elif not found:
@@ -76,7 +78,9 @@ def runs(
 
     now = from_micros(queries(app).now() + 1)
     end = now if before and before.strip().lower() == "now" else before
-    found = app.runs(job=job, task=task, state=only_state, limit=limit, before=end, parent=parent, queue=queue, tag=tag)
+    found = app.runs(
+        job=job, task=task, state=cast(Any, only_state), limit=limit, before=end, parent=parent, queue=queue, tag=tag
+    )
     if as_json:
         say_records(found)
     elif not found:

@@ -1,24 +1,49 @@
 """A task, as users hold it and enqueue it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from functools import partial, update_wrapper
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, Protocol, TypeAlias, TypeVar, overload
+
+from pydantic import BaseModel
 
 from tocsin._util.aio import through
 from tocsin._util.sizes import Sizes
 from tocsin._util.times import Duration, Instant
 from tocsin.errors import BadArguments, BadInput, TocsinError, short_repr
 from tocsin.handlers.handler import Handler
+from tocsin.handlers.signals import Await, Continue
 from tocsin.model.enqueue_options import EnqueueOptions, check_enqueue_options
 from tocsin.model.records import Run
 from tocsin.model.retry import Retry
 
 P = ParamSpec("P")
-R = TypeVar("R")
+R = TypeVar("R", covariant=True)
+Json: TypeAlias = "str | int | float | Sequence[Json] | Mapping[str, Json] | None"
+J = TypeVar("J", bound=Json)
 _ENQUEUE_OPTIONS = frozenset({*EnqueueOptions._fields, "connection"})
 
 
-class Task(Generic[P, R]):
+class _Enqueues(Generic[P, R]):
+    if TYPE_CHECKING:
+        enqueue: ClassVar["_TypedEnqueue"]
+
+
+class _TypedEnqueue(Protocol):
+    """A result is stored as JSON. So only JSON keeps its type, and a model becomes a dict."""
+
+    @overload
+    def __get__(self, task: _Enqueues[P, J | Continue | Await], owner: object, /) -> "Enqueue[P, J]": ...
+    @overload
+    def __get__(self, task: _Enqueues[P, Awaitable[J | Continue | Await]], owner: object, /) -> "Enqueue[P, J]": ...
+    @overload
+    def __get__(
+        self, task: _Enqueues[P, BaseModel | Awaitable[BaseModel]], owner: object, /
+    ) -> "Enqueue[P, dict[str, Any]]": ...
+    @overload
+    def __get__(self, task: _Enqueues[P, object], owner: object, /) -> "Enqueue[P, Any]": ...
+
+
+class Task(_Enqueues[P, R]):
     """A registered function. Call it as before, or `enqueue` it."""
 
     def __init__(self, handler: Handler) -> None:
@@ -36,10 +61,12 @@ class Task(Generic[P, R]):
         """Copied and pickled as a function is, by its name, and not with its whole scheduler."""
         return getattr(self, "__qualname__", self.name)
 
-    @property
-    def enqueue(self) -> "Enqueue[P]":
-        """Store one run with these arguments."""
-        return Enqueue(self, {})
+    if not TYPE_CHECKING:
+
+        @property
+        def enqueue(self):
+            """Store one run with these arguments."""
+            return Enqueue(self, {})
 
     def options(
         self,
@@ -56,7 +83,7 @@ class Task(Generic[P, R]):
         tags: Sequence[str] | None = None,
         debounce: Duration | None = None,
         max_wait: Duration | None = None,
-    ) -> "Options[P]":
+    ) -> "Options[P, R]":
         """The options of `Scheduler.enqueue`, for `task.options(…).enqueue(…)`."""
         given = EnqueueOptions(at, delay, priority, key, queue, timeout, retry, expires, tags, debounce, max_wait)
         check_enqueue_options(
@@ -66,15 +93,15 @@ class Task(Generic[P, R]):
         return Options(Enqueue(self, options | {"connection": connection}))
 
 
-class Enqueue(Generic[P]):
+class Enqueue(Generic[P, R]):
     def __init__(self, task: Task[P, Any], options: Mapping[str, Any]) -> None:
         self._task = task
         self._options = options
 
-    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Run:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Run[R]:
         return self._store(self._by_name(args, kwargs), self._options.get("connection"))
 
-    async def aio(self, /, *args: P.args, **kwargs: P.kwargs) -> Run:
+    async def aio(self, /, *args: P.args, **kwargs: P.kwargs) -> Run[R]:
         return await through(self._options.get("connection"), partial(self._store, self._by_name(args, kwargs)))
 
     def _by_name(self, args: Sequence[object], kwargs: Mapping[str, object]) -> dict[str, object]:
@@ -91,9 +118,9 @@ class Enqueue(Generic[P]):
         return run
 
 
-class Options(Generic[P]):
-    def __init__(self, enqueue: Enqueue[P]) -> None:
-        self.enqueue = enqueue
+class Options(_Enqueues[P, R]):
+    def __init__(self, enqueue: Enqueue[P, Any]) -> None:
+        vars(self)["enqueue"] = enqueue
 
 
 AnyTask = Task[..., Any]

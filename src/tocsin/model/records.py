@@ -4,9 +4,10 @@ from dataclasses import dataclass, field, fields
 from datetime import datetime, timedelta
 from functools import lru_cache
 from hashlib import blake2b
-from typing import Annotated, Any
+from typing import Annotated, Any, Generic, Literal, cast, get_args
 
 from pydantic_core import core_schema, to_jsonable_python
+from typing_extensions import TypeVar
 
 from tocsin._util.times import from_micros
 from tocsin.errors import TocsinError
@@ -28,9 +29,11 @@ from tocsin.model.rows import (
 from tocsin.model.starts import Start, starts_of
 from tocsin.schedules import Schedule, from_spec, to_spec
 
-RUN_STATES = ("pending", "running", "awaiting_input", "succeeded", "failed", "skipped", "cancelled")
-JOB_TROUBLES = ("failing", "overdue")  # listings take these as they take a state
-JOB_STATES = ("active", "paused", "disabled", "pending_approval", "done", "retired")
+RunState = Literal["pending", "running", "awaiting_input", "succeeded", "failed", "skipped", "cancelled"]
+JobState = Literal["active", "paused", "disabled", "pending_approval", "done", "retired"]
+JobTrouble = Literal["failing", "overdue"]  # listings take these as they take a state
+RUN_STATES, JOB_STATES, JOB_TROUBLES = get_args(RunState), get_args(JobState), get_args(JobTrouble)
+Result = TypeVar("Result", default=Any, covariant=True)
 
 
 @dataclass(frozen=True)
@@ -47,13 +50,13 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Run:
+class Run(Generic[Result]):
     id: int
     kind: str
     job: str | None
     task: str
     args: dict[str, Any] | None = field(repr=False)
-    state: str
+    state: RunState
     reason: str | None
     scheduled_for: datetime
     due_at: datetime
@@ -61,7 +64,7 @@ class Run:
     finished_at: datetime | None
     attempt: int
     errors: list[str] = field(repr=False)
-    result: Any
+    result: Result  # `None` until it has succeeded
     checkpoint: Any
     missed: int
     parent: int | None
@@ -99,7 +102,7 @@ class Job:
     schedule: Annotated[Schedule, _AsSpec] | None  # none if the stored one cannot be read
     tz: str
     policy: dict[str, Any]
-    state: str
+    state: JobState
     reason: str | None
     next_run_at: datetime | None
     group: str | None
@@ -260,7 +263,7 @@ def job_record(row: JobRow) -> Job:
         schedule=schedule,
         tz=row.tz,
         policy=loads(row.policy, {}),
-        state=row.state,
+        state=cast(JobState, row.state),
         reason=row.reason,
         next_run_at=_instant(row.next_run_at),
         group=row.group_name,

@@ -57,6 +57,8 @@ def _new_runs(
     due = now + delay if placement.at is None else placement.at
     expires_at = placement.expires_at if placement.expires_in is None else now + placement.expires_in
     uses = {"a queue": name != DEFAULT_QUEUE, "expires": expires_at is not None, "debounce": placement.debounces}
+    uses["app.propagate"] = notes is not None and "variables" in notes and "variables" in loads(notes)
+    uses["an argument for a *parameter"] = any(map(_has_star, args))
     require_finished(work, next(filter(uses.get, uses), load_policy("{}", placement.policy).beyond_release_1_0))
     # With its bucket known from the start, a flood can be throttled without being read.
     has_bucket = policy.limited and work.is_migration_finished
@@ -66,6 +68,10 @@ def _new_runs(
         if has_bucket:
             run.bucket = bucket_of(run, policy, schema)
     return added
+
+
+def _has_star(args: str) -> bool:
+    return '"*' in args and any(name.startswith("*") for name in loads(args, {}))
 
 
 def _store(work: UnitOfWork, runs: Sequence[RunRow], placement: Placement) -> None:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
 from tocsin._util.sizes import Sizes
 from tocsin.errors import BadInput, BadSchedule, short_repr
@@ -12,6 +12,7 @@ from tocsin.handlers.tasks import AnyTask, Task, handler_of, task_name
 from tocsin.model.definitions import Pipe
 from tocsin.model.policy import LIMIT_OPTIONS, RUN_OPTIONS
 from tocsin.model.retry import split_on
+from tocsin.model.typed_options import JobOptions, TaskOptions
 from tocsin.scheduler.registry import Declaration, Registry
 from tocsin.schedules import Schedule, as_schedule
 
@@ -54,9 +55,13 @@ class Declaring(ABC):
         followers.append((self._add, self._add_pipe))
 
     @overload
-    def task(self, function: Callable[P, R], /, name: str | None = None, **policy: Any) -> Task[P, R]: ...
+    def task(
+        self, function: Callable[P, R], /, name: str | None = None, **policy: Unpack[TaskOptions]
+    ) -> Task[P, R]: ...
     @overload
-    def task(self, name: str | None = None, **policy: Any) -> Callable[[Callable[P, R]], Task[P, R]]: ...
+    def task(
+        self, name: str | None = None, **policy: Unpack[TaskOptions]
+    ) -> Callable[[Callable[P, R]], Task[P, R]]: ...
     def task(self, function: Any = None, /, name: str | None = None, **policy: Any) -> Any:  # type: ignore[misc]
         """Register a task: `@app.task`, `@app.task(name, **policy)` or `app.task(callable, name=…)`."""
         if isinstance(function, str) and name is not None:
@@ -66,7 +71,12 @@ class Declaring(ABC):
         return self._register(function, name, policy)
 
     def job(
-        self, schedule: Schedule | str, *, name: str | None = None, args: Mapping[str, Any] | None = None, **policy: Any
+        self,
+        schedule: Schedule | str,
+        *,
+        name: str | None = None,
+        args: Mapping[str, Any] | None = None,
+        **policy: Unpack[JobOptions],
     ) -> Callable[[Callable[P, R]], Task[P, R]]:
         """Register a task, and declare a job of the same name that runs it."""
         if callable(schedule):
@@ -74,7 +84,7 @@ class Declaring(ABC):
         rule = as_schedule(schedule)
 
         def decorate(function: Callable[P, R]) -> Task[P, R]:
-            task = self._new_task(function, name, {key: policy[key] for key in policy.keys() & RUN_OPTIONS})
+            task = self._new_task(function, name, {key: value for key, value in policy.items() if key in RUN_OPTIONS})
             # Limits stay with the task alone, so that its scheduled and its enqueued runs count together.
             options = {key: value for key, value in split_on(policy)[0].items() if key not in LIMIT_OPTIONS}
             self._add(handler_of(task), self._declaration(task.name, task, rule, args, options))
@@ -88,12 +98,12 @@ class Declaring(ABC):
         task: AnyTask | str,
         schedule: Schedule | str,
         args: Mapping[str, Any] | None = None,
-        **policy: Any,
+        **policy: Unpack[JobOptions],
     ) -> None:
         """Declare a job. `task` may be the name of one that another program registers."""
         self._add(job=self._declaration(self._qualified(name, "job name"), task, as_schedule(schedule), args, policy))
 
-    def machine(self, name: str, model: type[M], **policy: Any) -> Machine[M]:
+    def machine(self, name: str, model: type[M], **policy: Unpack[TaskOptions]) -> Machine[M]:
         """Register a task whose data is a pydantic model and whose steps are its `@machine.state` functions."""
         machine = Machine(self._qualified(name, "task name"), model, policy)
         self._add(handler_of(machine))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 from tocsin._util.aio import awaitable
 from tocsin._util.sizes import Sizes
@@ -17,6 +17,8 @@ from tocsin.model.records import (
     JOB_TROUBLES,
     AuditEntry,
     Job,
+    JobState,
+    JobTrouble,
     Run,
     Stats,
     audit_record,
@@ -26,6 +28,7 @@ from tocsin.model.records import (
 )
 from tocsin.model.rows import JobRow
 from tocsin.model.settings import MAX_HOST
+from tocsin.model.typed_options import JobOptions
 from tocsin.ops import backfill, holds, jobs, queries, runs
 from tocsin.ops.enqueue import check_published
 from tocsin.ops.unit_of_work import UnitOfWork
@@ -52,7 +55,7 @@ class JobCalls(Base):
         *,
         connection: object = None,
         actor: str | None = None,
-        **policy: Any,
+        **policy: Unpack[JobOptions],
     ) -> Job:
         """Store a job until `remove_job`. The same name replaces it."""
         return self._add_jobs([self._define(name, task, schedule, args, policy)], connection, actor)[0]
@@ -150,7 +153,7 @@ class JobCalls(Base):
     def jobs(
         self,
         *,
-        state: str | None = None,
+        state: JobState | JobTrouble | None = None,
         group: str | None = None,
         task: AnyTask | str | None = None,
         principal: str | None = None,

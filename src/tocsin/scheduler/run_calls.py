@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from math import inf
-from typing import Any
+from typing import Any, Protocol, cast
 
 from tocsin._util.aio import awaitable
 from tocsin._util.log import log
@@ -18,13 +18,34 @@ from tocsin.handlers.tasks import AnyTask, handler_of, task_name
 from tocsin.handlers.tracing import trace_context
 from tocsin.model.enqueue_options import EnqueueOptions, check_enqueue_options
 from tocsin.model.policy import load_policy, options_text
-from tocsin.model.records import RUN_STATES, Run, TaskInfo, run_record
+from tocsin.model.records import RUN_STATES, Result, Run, RunState, TaskInfo, run_record
 from tocsin.model.retry import Retry
 from tocsin.model.rows import FINISHED, dumps, loads
 from tocsin.ops import queries, retry, runs
 from tocsin.ops.enqueue import enqueue
 from tocsin.scheduler import checks
 from tocsin.scheduler.base import Base
+
+
+# `awaitable` cannot carry a type variable from a parameter to the result, so these two calls spell theirs out.
+class _Wait(Protocol):
+    coroutine: object
+
+    def __call__(self, run_id: int | Run[Result], timeout: Duration | None = None) -> Run[Result]: ...
+    async def aio(self, run_id: int | Run[Result], timeout: Duration | None = None) -> Run[Result]: ...
+
+
+class _Get(Protocol):
+    def __call__(self, run_id: int | Run[Result]) -> Run[Result]: ...
+    async def aio(self, run_id: int | Run[Result]) -> Run[Result]: ...
+
+
+def _typed_wait(call: object) -> _Wait:
+    return cast(_Wait, call)
+
+
+def _typed_get(call: object) -> _Get:
+    return cast(_Get, call)
 
 
 class RunCalls(Base):
@@ -106,6 +127,7 @@ class RunCalls(Base):
             self._backend.transact(partial(runs.provide, run_id=number, values=plain, actor=actor), connection)
         )
 
+    @_typed_wait
     @awaitable
     def wait(self, run_id: int | Run, timeout: Duration | None = None) -> Run:
         """The run once it has finished, however it ended. Raises `WaitTimeout` after `timeout`."""
@@ -122,6 +144,7 @@ class RunCalls(Base):
 
     wait.coroutine = _wait
 
+    @_typed_get
     @awaitable
     def get_run(self, run_id: int | Run) -> Run:
         return run_record(self._backend.read(partial(queries.run, run_id=checks.run_number(run_id))))
@@ -131,7 +154,7 @@ class RunCalls(Base):
         self,
         job: checks.JobName | None = None,
         task: AnyTask | str | None = None,
-        state: str | None = None,
+        state: RunState | None = None,
         limit: int = 100,
         before: int | Run | Instant | None = None,
         *,

@@ -1,7 +1,7 @@
 """The JSON API for jobs. A guarded caller goes through its own verbs, and so reaches its own jobs only."""
 
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from fastapi import APIRouter, Body, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -52,7 +52,13 @@ def list_jobs(
         found = who.caller.jobs(state=state, after=after, limit=limit + 1)
     else:
         found = app.jobs(
-            state=state, group=group, task=task, principal=principal, search=search, after=after, limit=limit + 1
+            state=cast(Any, state),
+            group=group,
+            task=task,
+            principal=principal,
+            search=search,
+            after=after,
+            limit=limit + 1,
         )
     return page(request, visible_to(who, app, *found), limit, "after", "name")
 

@@ -1,7 +1,7 @@
 """The JSON API for runs, tasks and the scheduler's state."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from fastapi import APIRouter, Body, Request, Response
 
@@ -37,7 +37,7 @@ def list_runs(
         last = None if before is None else checks.run_number(before)
         found = who.caller.runs(job, state=state, before=last, limit=limit + 1)
     else:
-        found = app.runs(job, task, state, limit + 1, before, parent=parent, queue=queue, tag=tag)
+        found = app.runs(job, task, cast(Any, state), limit + 1, before, parent=parent, queue=queue, tag=tag)
     return page(request, visible_to(who, app, *found), limit, "before", "id")
 
 

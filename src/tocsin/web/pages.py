@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from fastapi import APIRouter, Request, Response
 from pydantic import NonNegativeInt
@@ -146,7 +146,7 @@ def runs(
     filters: dict[str, Any] = {"job": job.strip() or None, "task": task.strip() or None, "parent": parent}
     filters |= {"queue": queue.strip() or None, "tag": tag.strip() or None}
     if state:
-        found = app.runs(state=state, limit=PAGE + 1, before=before, **filters)
+        found = app.runs(state=cast(Any, state), limit=PAGE + 1, before=before, **filters)
     else:
         found = _past_runs(app, before, PAGE + 1, **filters)
     return _page(request, app, "runs.html", runs=_paged(found, PAGE), states=RUN_STATES)
