@@ -8,17 +8,16 @@ from typing import NamedTuple
 from benchmarks import layouts
 from benchmarks.harness import NAMES, medians, once
 
-PEERS = {"pgqueuer": "PgQueuer", "huey": "huey", "apscheduler": "APScheduler"}
-TUNED = {"slots": 2000}
-ONE_WAY = {"": {}}
-WAYS = {
-    "coroutines, 2,000 slots": TUNED,
-    "functions, 2,000 slots": TUNED | {"coroutine": 0},
-    "coroutines, 100 slots": {},
-    "functions, 100 slots": {"coroutine": 0},
+PEERS = {
+    "pgqueuer": "PgQueuer",
+    "huey": "huey",
+    "apscheduler": "APScheduler",
+    "celery": "Celery",
+    "release_1_0": "Tocsin 1.0",
 }
-TWO_WAYS = {name: WAYS[name] for name in ("coroutines, 2,000 slots", "coroutines, 100 slots")}
-HANDLERS = {"coroutines": {}, "functions": {"coroutine": 0}}
+PEER_TUNINGS = {"huey": [{"workers": count} for count in (1, 2, 4, 8)]}  # the best of each counts
+ONE_WAY = {"": {}}
+HANDLERS = {"functions": {}, "coroutines": {"coroutine": 1}}
 BAR = 6  # characters for each doubling
 
 
@@ -31,12 +30,15 @@ class Contest(NamedTuple):
 
 
 CONTESTS = [
-    Contest("drain", "/s", "postgres", "pgqueuer", WAYS),
-    Contest("drain", "/s", "sqlite", "huey", WAYS),
-    Contest("drain", "/s", "mysql", None, TWO_WAYS),
-    Contest("burst", " ms", "postgres", "apscheduler", WAYS),
-    Contest("burst", " ms", "sqlite", "apscheduler", WAYS),
-    Contest("burst", " ms", "mysql", None, TWO_WAYS),
+    Contest("sustained", "/s", "sqlite", "apscheduler"),
+    Contest("sustained", "/s", "postgres", "apscheduler"),
+    Contest("sustained", "/s", "mysql", None),
+    Contest("drain", "/s", "postgres", "pgqueuer", HANDLERS),
+    Contest("drain", "/s", "sqlite", "huey", HANDLERS),
+    Contest("drain", "/s", "mysql", None),
+    Contest("burst", " ms", "postgres", "apscheduler", HANDLERS),
+    Contest("burst", " ms", "sqlite", "apscheduler", HANDLERS),
+    Contest("burst", " ms", "mysql", None),
     Contest("timer", " ms", "postgres", "apscheduler", HANDLERS),
     Contest("timer", " ms", "sqlite", "apscheduler", HANDLERS),
     Contest("timer", " ms", "mysql", None),
@@ -45,6 +47,9 @@ CONTESTS = [
     Contest("enqueue_batches", "/s", "postgres", "pgqueuer"),
     Contest("add_jobs", " ms", "sqlite", "apscheduler"),
     Contest("idle", "%", "postgres", "pgqueuer"),
+    Contest("idle_tick", " ms", "sqlite", "release_1_0"),
+    Contest("simulated_run", " ms", "sqlite", "release_1_0"),
+    Contest("first_import", " ms", "sqlite", "celery"),
 ]
 
 
@@ -56,12 +61,14 @@ def hold(contest, repeats):
     """Prints the contest's rows, and yields each one's name and ratio."""
     measure, unit, database, peer, ways = contest
     trials = [partial(once, "tocsin", measure, database, **options) for options in ways.values()]
-    figures = medians(trials + [partial(once, peer, measure, database)] * bool(peer), repeats)
+    rivals = [partial(once, peer, measure, database, **tuning) for tuning in PEER_TUNINGS.get(peer, [{}]) if peer]
+    figures = medians(trials + rivals, repeats)
+    theirs = (max if unit == "/s" else min)(figures[len(trials) :], default=None)
     for way, ours in zip(ways, figures, strict=False):
         name, comparison = ", ".join(filter(None, [measure, NAMES[database], way])), "| |"
         if peer:
-            ratio = ours / figures[-1] if unit == "/s" else figures[-1] / ours
-            comparison = f"{PEERS[peer]} {shown(figures[-1], unit)} | {ratio:.2f}x |"
+            ratio = ours / theirs if unit == "/s" else theirs / ours
+            comparison = f"{PEERS[peer]} {shown(theirs, unit)} | {ratio:.2f}x |"
             yield name, ratio
         print(f"| {name} | {shown(ours, unit)} | {comparison}", flush=True)
 

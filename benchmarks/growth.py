@@ -28,7 +28,8 @@ def workers():
 MEASURES = {
     "large_store": lambda: on(NAMES, "large_store"),
     "bursts": bursts,
-    "idle_memory": lambda: on(BOTH, "idle_memory"),
+    "daily_jobs": lambda: [on(BOTH, "daily_jobs", jobs=jobs) for jobs in (10_000, 1_000_000)],
+    "upgrade": lambda: on(NAMES, "upgrade"),
     "beside_hogs": lambda: on(BOTH, "beside_hogs"),
     "workers": workers,
     "steady": lambda: on(BOTH, "steady"),

@@ -1,5 +1,6 @@
 """Runs one measure in a process of its own, on a database of its own."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from benchmarks.contenders import command
+from tests.promises.versions import RELEASE_1_0, unpack
 from tests.services import fresh_database
 
 ROOT = Path(__file__).parent.parent
@@ -27,12 +29,18 @@ def peers_python():
     return python
 
 
+def as_release_1_0(folder):
+    """The variables under which a process imports release 1.0, from this repository's history."""
+    return os.environ | {"PYTHONPATH": str(unpack(RELEASE_1_0, Path(folder)))}
+
+
 def once(contender, measure, database, **options):
     """What the measure printed, as text."""
     python = peers_python() if contender in ("apscheduler", "huey", "pgqueuer") else sys.executable
     with tempfile.TemporaryDirectory() as folder, fresh_database(database, folder) as url:
-        arguments = command(contender, measure, url, *(f"{name}={value}" for name, value in options.items()))
-        return subprocess.run([python, *arguments], cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
+        module, variables = ("tocsin", as_release_1_0(folder)) if contender == "release_1_0" else (contender, None)
+        arguments = command(module, measure, url, *(f"{name}={value}" for name, value in options.items()))
+        return subprocess.check_output([python, *arguments], cwd=ROOT, env=variables, text=True)
 
 
 def medians(trials, repeats):

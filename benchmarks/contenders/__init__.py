@@ -3,6 +3,7 @@
 This file holds what they share, and imports only the standard library, as the peers have their own environment.
 """
 
+import os
 import statistics
 import subprocess
 import sys
@@ -56,6 +57,14 @@ def cpu_share(seconds=IDLE_SECONDS):
     before = time.process_time()
     time.sleep(seconds)
     return 100 * (time.process_time() - before) / seconds
+
+
+def cpu_of(make_app):
+    """The milliseconds of CPU in which a new interpreter makes an `app` and registers a task, with warm bytecode."""
+    program = f"{make_app}\n@app.task\ndef send(to: str, copies: int = 1): ...\nimport time; print(time.process_time())"
+    variables = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    costs = [float(subprocess.check_output([sys.executable, "-c", program], env=variables)) for _ in range(6)]
+    return 1000 * statistics.median(costs[1:])
 
 
 def command(module, measure, url, *options):

@@ -5,15 +5,21 @@ import gc
 import itertools
 import random
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
 from pathlib import Path
+from zoneinfo import available_timezones
 
 import psutil
+from sqlalchemy import MetaData, Table
 
-from benchmarks.contenders import in_another_process, wait_until
-from benchmarks.contenders.with_tocsin import drain_rate, noting, settle
+from benchmarks.contenders import cpu_share, in_another_process, wait_until
+from benchmarks.contenders.with_tocsin import drain_rate, noting
+from benchmarks.harness import as_release_1_0
 from tests.services import engine_for
-from tocsin import Scheduler
+from tocsin import Cron, Scheduler
 from tocsin.ops import claims
 from tocsin.store import tables
 
@@ -63,20 +69,6 @@ def large_store(url):
     time.sleep(5)  # the disk is still writing all that
     full = _claim_cost(app)
     return f"a claim takes {empty:.2f} ms on an empty store and {full:.2f} ms with {large}: {full / empty:.2f}x"
-
-
-def add_many(url):
-    app = Scheduler(url)
-    app.add_jobs({"name": f"job-{n}", "task": "noop", "schedule": "0 0 29 2 *"} for n in range(100_000))
-
-
-def idle_memory(url):
-    in_another_process("growth", "add_many", url).wait()
-    app = Scheduler(url)
-    noting(app, [])
-    with app:
-        settle(app, 0)
-        return f"an instance that has planned 100,000 jobs holds {_memory():.0f} MB"
 
 
 def feed(url):
@@ -193,4 +185,49 @@ def workers(url, count):
     cost = f"{1e6 * used / len(runs):.0f} µs of PostgreSQL's CPU a run"
     return (
         f"{count} x 100 slots, handlers of 50 ms: {len(runs) / took:,.0f} runs/s of {2000 * count:,} possible, {cost}"
+    )
+
+
+def upgrade(url):
+    """How long the migration holds up a store that release 1.0 filled."""
+    program = "import tocsin; app = tocsin.Scheduler(); app.task(lambda: 0, name='done').enqueue(); app.tick()"
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([sys.executable, "-c", program], env=as_release_1_0(folder) | {"TOCSIN_STORE": url}, check=True)
+    _copy(url, Table("tocsin_history", MetaData(), autoload_with=engine_for(url)), "done", 1_000_000)
+    time.sleep(5)  # the disk is still writing all that
+    app, began = Scheduler(url), time.perf_counter()
+    app.runs(limit=1)
+    return f"upgrading a store with a million finished runs takes {time.perf_counter() - began:.1f} s"
+
+
+def add_daily(url, jobs):
+    app, zones = Scheduler(url), sorted(zone for zone in available_timezones() if "/" in zone)
+    for first in range(0, jobs, 10_000):
+        app.add_jobs(
+            {
+                "name": f"job-{n}",
+                "task": "noop",
+                "schedule": Cron(f"{n % 60} {n // 60 % 24} * * *", tz=zones[n % len(zones)]),
+            }
+            for n in range(first, min(first + 10_000, jobs))
+        )
+
+
+def daily_jobs(url, jobs=1_000_000):
+    def seconds(action):
+        began = time.perf_counter()
+        action()
+        return time.perf_counter() - began
+
+    added = seconds(in_another_process("growth", "add_daily", url, f"jobs={jobs}").wait)
+    app = Scheduler(url)
+    noting(app, [])
+    started = seconds(app.start)
+    planned = seconds(lambda: wait_until(lambda: cpu_share(2) < 25))
+    listed = seconds(lambda: app.jobs(limit=100))
+    steady = f"then {cpu_share(10):.1f}% of a core for their {jobs / 86400:.1f} runs a second, and {_memory():.0f} MB"
+    app.stop()
+    return (
+        f"{jobs:,} daily jobs: added in {added:.0f} s, started in {started:.2f} s, all planned in {planned:.0f} s, "
+        f"a page listed in {1000 * listed:.0f} ms; {steady}"
     )

@@ -1,4 +1,4 @@
-"""huey with one worker thread, no results, and fsync on."""
+"""huey with no results and fsync on."""
 
 import time
 
@@ -7,7 +7,7 @@ from huey import SqliteHuey
 from benchmarks.contenders import RUNS, wait_until
 
 
-def drain(url):
+def drain(url, workers=1):
     starts, path = [], url.removeprefix("sqlite:///")
 
     def noop():
@@ -18,7 +18,7 @@ def drain(url):
         task()
     huey = SqliteHuey(filename=path, fsync=True, results=False)
     huey.task()(noop)
-    consumer = huey.create_consumer(workers=1, periodic=False, worker_type="thread")
+    consumer = huey.create_consumer(workers=workers, periodic=False, worker_type="thread")
     consumer.start()
     wait_until(lambda: len(starts) == RUNS)
     consumer.stop(graceful=True)

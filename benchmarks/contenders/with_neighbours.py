@@ -3,9 +3,10 @@
 import logging
 import os
 import time
+from datetime import UTC, datetime
 
 from benchmarks.contenders import in_another_process, whole_second
-from tocsin import Retry, Scheduler, current
+from tocsin import Once, Retry, Scheduler, current
 
 BACKLOG = 100_000
 BURST = 40_000
@@ -95,7 +96,7 @@ def burst(url):
 
 
 def add_burst(url, at):
-    once = {"at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(at))}
+    once = Once(datetime.fromtimestamp(at, UTC))
     Scheduler(url).add_jobs({"name": f"job-{number}", "task": "bulk", "schedule": once} for number in range(BURST))
 
 

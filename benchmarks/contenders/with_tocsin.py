@@ -12,6 +12,7 @@ from benchmarks.contenders import (
     SINGLE_ENQUEUES,
     STAMPS,
     SUSTAINED_SECONDS,
+    cpu_of,
     cpu_share,
     in_another_process,
     median_lateness,
@@ -21,9 +22,10 @@ from benchmarks.contenders import (
     whole_second,
 )
 from tocsin import Scheduler
+from tocsin.testing import simulate
 
 
-def noting(app, starts, coroutine=1):
+def noting(app, starts, coroutine=0):
     """Registers the task `noop`, which only notes when it starts."""
 
     def function():
@@ -39,11 +41,13 @@ def many_jobs(count, schedule):
     return [{"name": f"job-{number}", "task": "noop", "schedule": schedule} for number in range(count)]
 
 
-def drain(url, slots=None, coroutine=1):
-    return drain_rate(Scheduler(url, slots=slots), coroutine)
+def drain(url, slots=None, coroutine=0):
+    app = Scheduler(url, slots=slots)
+    app.task(lambda: None, name="limited", concurrency=1).enqueue()
+    return drain_rate(app, coroutine)
 
 
-def drain_rate(app, coroutine=1):
+def drain_rate(app, coroutine=0):
     """From the first handler's start until the last outcome is committed."""
     starts = []
     app.enqueue_many(noting(app, starts, coroutine), [None] * RUNS)
@@ -55,7 +59,7 @@ def drain_rate(app, coroutine=1):
     return RUNS / took
 
 
-def burst(url, slots=None, coroutine=1, jobs=JOBS):
+def burst(url, slots=None, coroutine=0, jobs=JOBS):
     app, starts = Scheduler(url, slots=slots), []
     noting(app, starts, coroutine)
     with app:
@@ -77,7 +81,7 @@ def sustained(url, coroutine=0, jobs=EVERY_SECOND_JOBS, seconds=SUSTAINED_SECOND
         return rate_of(starts, seconds)
 
 
-def timer(url, coroutine=1):
+def timer(url, coroutine=0):
     app, starts = Scheduler(url), []
     app.declare("timer", noting(app, starts, coroutine), "* * * * * *")
     with app:
@@ -148,3 +152,26 @@ def idle(url):
     with app:
         settle(app, JOBS)
         return cpu_share()
+
+
+def idle_tick(url):
+    app, costs = Scheduler(url), []
+    app.declare("yearly", noting(app, []), "0 0 29 2 *")
+    for _ in range(101):
+        began = time.perf_counter()
+        app.tick()
+        costs.append(time.perf_counter() - began)
+    return 1000 * statistics.median(costs)
+
+
+def simulated_run(url):
+    app = Scheduler(url)
+    app.declare("minutely", noting(app, []), "* * * * *")
+    simulate(app, "1m")
+    began = time.perf_counter()
+    runs = simulate(app, "1d")
+    return 1000 * (time.perf_counter() - began) / len(runs)
+
+
+def first_import(_url):
+    return cpu_of("from tocsin import Scheduler; app = Scheduler()")
