@@ -105,7 +105,7 @@ def test_the_extras_web_and_mcp(make_app):
     browser = TestClient(web.create_app(app, lambda request: "operator"), headers={"Sec-Fetch-Site": "same-origin"})
     assert browser.post("/api/v1/jobs/nightly/pause").json()["state"] == "paused"
     assert browser.post("/sign-in", data={"token": "wrong"}).status_code == 401
-    for path in "/", "/jobs", "/jobs/nightly", "/runs", "/metrics", "/api/v1/openapi.json":
+    for path in "/", "/jobs", "/job?name=nightly", "/runs", "/metrics", "/api/v1/openapi.json":
         assert browser.get(path).status_code == 200, path
     assert "ship" in json.dumps(asyncio.run(call("tasks")).structured_content)
 
