@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from datetime import UTC, datetime
 from typing import Any
 
+from tocsin._util.secrets import Secrets
 from tocsin._util.sizes import Sizes
 from tocsin._util.times import Duration, Instant, from_micros, parse_duration, parse_instant, parse_zone, to_micros
 from tocsin.errors import BadInput, Conflict, NotFound, TocsinError, short_repr, unknown
@@ -119,9 +120,11 @@ def override(app: Scheduler, provider: Callable[..., Any], fake: object) -> Abst
 
 class _FakeAttempt:
     app: App | None = None
+    keeps_logs = False
 
     def __init__(self, run: RunRow, cancelled: bool) -> None:
         self.run = run
+        self.secrets = Secrets()
         self._cancelled = cancelled
 
     def look_for_stop(self) -> bool:
@@ -129,6 +132,12 @@ class _FakeAttempt:
 
     def save(self, checkpoint: object) -> None:
         self.run.checkpoint = Sizes().json(checkpoint, "the checkpoint")
+
+    def set_progress(self, done: float, total: float | None, note: str | None) -> None:
+        """Nobody watches it."""
+
+    def write_log(self, text: str, is_output: bool) -> None:
+        """There is no store to keep it."""
 
     def report(self, output: str, exit_code: int | None) -> None:
         self.run.note(output=output, exit_code=exit_code)

@@ -1,5 +1,6 @@
-"""A command's output: its end is kept, and its lines are logged as far as a log can bear."""
+"""A command's output: starred, it goes to the run's log, to `Run.output`, and as far as a log can bear to ours."""
 
+import codecs
 import logging
 import os
 import selectors
@@ -9,7 +10,7 @@ from typing import IO
 from tocsin._util.log import log
 from tocsin._util.sizes import one_line
 from tocsin.actions.facts import KEPT_OUTPUT
-from tocsin.handlers.context import current
+from tocsin.handlers.context import current, current_attempt
 
 LINE_BYTES = 1000
 BURST_LINES = 1000
@@ -25,6 +26,9 @@ class Output:
         self._selector.register(pipe, selectors.EVENT_READ)
         self._label = f"{run.job or run.task} (run {run.run_id})"
         self._facts = {"job": run.job, "task": run.task, "run_id": run.run_id}
+        self._attempt = current_attempt.get()
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._held_back = ""  # it may be the start of a secret
         self._tail = b""
         self._unlogged = b""
         self._left_out = 0
@@ -39,17 +43,24 @@ class Output:
         if not chunk:
             self.open = False
             self._selector.unregister(self._pipe)
-        self._tail = (self._tail + chunk)[-KEPT_OUTPUT:]
-        if log.isEnabledFor(logging.INFO):
-            self._log_lines(self._unlogged + chunk)
+        text, self._held_back = self._attempt.secrets.star_so_far(self._held_back + self._decoder.decode(chunk))
+        self._take(text)
 
     def finish(self) -> str:
         """The last of the output."""
         self.read(0)
+        self._take(self._attempt.secrets.star(self._held_back + self._decoder.decode(b"", final=True)))
         if self._unlogged:
             self._log(self._unlogged)
         self._log_gap()
         return self._tail.decode(errors="replace")
+
+    def _take(self, text: str) -> None:
+        if chunk := text.encode():
+            self._attempt.write_log(text, is_output=True)
+            self._tail = (self._tail + chunk)[-KEPT_OUTPUT:]
+            if log.isEnabledFor(logging.INFO):
+                self._log_lines(self._unlogged + chunk)
 
     def _log_lines(self, data: bytes) -> None:
         if seconds := int(time.monotonic() - self._allowed_at):

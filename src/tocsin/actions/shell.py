@@ -92,7 +92,9 @@ class Shell:
             stdin = stack.enter_context(TemporaryFile())  # noqa: SIM115
             stdin.write(os.fsencode(_as_utf8(self.stdin)))
             stdin.seek(0)
-        variables = {"SHELL": self.shell} | self._from_files() | self.env | variables
+        from_files = self._from_files()
+        current_attempt.get().secrets.add(from_files.values())
+        variables = {"SHELL": self.shell} | from_files | self.env | variables
         env = inherited | {_as_utf8(name): _as_utf8(value) for name, value in variables.items()}
         cwd = self.cwd and Path(_as_utf8(self.cwd)).expanduser()
         words = (self.shell, "-c", self.command) if isinstance(self.command, str) else self.command

@@ -8,12 +8,16 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from tocsin._util.schemas import STARS
+from tocsin._util.secrets import Secrets, masked, passwords_in, texts_starred
 from tocsin._util.sizes import Sizes
 from tocsin.engine.catalog import Entry
+from tocsin.engine.log_records import capture_records
+from tocsin.engine.reports import Report, ReportWriter
 from tocsin.errors import ClaimLost, StoreError, TocsinError, summary
 from tocsin.handlers.app import App, Wrap
 from tocsin.model.policy import Policy
-from tocsin.model.rows import RunRow
+from tocsin.model.rows import RunRow, loads
 from tocsin.ops import finish
 from tocsin.store.database import Store
 from tocsin.store.handler_transaction import follow_savepoints
@@ -32,6 +36,7 @@ class AttemptEnvironment(NamedTuple):
     sizes: Sizes
     wraps: tuple[Wrap, ...]
     lease: float
+    reports: ReportWriter | None = None  # a child process leaves them to its parent
 
 
 class Attempt:
@@ -45,6 +50,8 @@ class Attempt:
     has_lost_claim = False  # the store has said so; a handler may raise `ClaimLost` for other reasons
     was_found_slow = False
     _in_transaction = False
+    _secrets: Secrets | None = None
+    _report: Report | None = None
 
     def __init__(self, run: RunRow, entry: Entry, policy: Policy, env: AttemptEnvironment) -> None:
         self.run = run
@@ -53,6 +60,9 @@ class Attempt:
         self.env = env
         self.app = env.app
         self.began = time.monotonic()
+        self.keeps_logs = bool(policy.logs)
+        if self.keeps_logs:
+            capture_records()
 
     @property
     def lease(self) -> float:
@@ -79,6 +89,30 @@ class Attempt:
 
     def report(self, output: str, exit_code: int | None) -> None:
         self.output = output, exit_code
+
+    @property
+    def secrets(self) -> Secrets:
+        """What is starred in its log, its progress and a command's output."""
+        if self._secrets is None:
+            args, schema = loads(self.run.args, {}), self.entry.handler.arguments.schema
+            shown = STARS if self.policy.keep_args == "never" else masked(args, loads(schema, {}))
+            urls = passwords_in(self.app.settings.bus if self.app else None)
+            self._secrets = Secrets([*texts_starred(args, shown), *self.env.store.location.secrets, *urls])
+        return self._secrets
+
+    def set_progress(self, done: float, total: float | None, note: str | None) -> None:
+        if report := self._report or self._begin_report():
+            report.progress = done, total, note
+
+    def write_log(self, text: str, is_output: bool) -> None:
+        """A command's output has been starred already, since a secret may lie across two reads."""
+        if report := self._report or self._begin_report():
+            report.log.write(text if is_output else self.secrets.star(text), is_private=not is_output)
+
+    def _begin_report(self) -> Report | None:
+        if self.env.reports is not None and not self.has_ended:
+            self._report = self.env.reports.add(Report(self.run, self.policy.logs, self.secrets))
+        return self._report
 
     def save(self, checkpoint: object) -> None:
         self.entry.handler.check_checkpoint(checkpoint)

@@ -17,8 +17,10 @@ from tocsin.engine import invoke
 from tocsin.engine.attempt import AttemptEnvironment
 from tocsin.engine.catalog import Entry
 from tocsin.engine.child_attempt import ChildAttempt, Parent
+from tocsin.engine.child_errors import copy_error
 from tocsin.engine.child_logging import follow_parent
 from tocsin.engine.child_protocol import Address, Done, Start, Work, find_member
+from tocsin.engine.log_records import add_run_facts
 from tocsin.errors import TocsinError, summary
 from tocsin.handlers.app import App, Wrap
 from tocsin.handlers.handler import Handler, every_handler
@@ -33,7 +35,8 @@ def main(descriptor: int) -> None:
     threading.Thread(target=_die_with_parent, args=[os.dup(0)], daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.set_inheritable(descriptor, False)
-    parent, process = Parent(Connection(descriptor)), os.getpid()
+    add_run_facts()
+    parent = Parent(Connection(descriptor))
     start: Start = parent.receive()
     sys.argv[:] = start.argv
     if start.flushes_lines:
@@ -45,7 +48,7 @@ def main(descriptor: int) -> None:
             for stream in (sys.stdout, sys.stderr):
                 with suppress(OSError, ValueError):
                     stream.flush()
-            if os.getpid() != process:  # the handler forked, and the copy has returned too
+            if parent.is_forked:  # the handler forked, and the copy has returned too
                 os._exit(0)
             parent.send(done)
 
@@ -67,12 +70,14 @@ class Program:
         try:
             task, env = self._tasks.get(work.run.task) or self._import(work)
         except BaseException as error:
-            return Done(Outcome("errored", reason=summary(error), error=invoke.traceback_text(error)), is_usable=False)
+            outcome = Outcome("errored", reason=summary(error), error=invoke.traceback_text(error))
+            return Done(outcome, exception=copy_error(error), is_usable=False)
         entry, policy = Entry(task, work.policy, work.pipes), load_policy(work.policy, work.run.policy)
         attempt = ChildAttempt(work.run, entry, policy, env, self._parent)
         outcome = contextvars.copy_context().run(invoke.call, attempt)
         attempt.end()
-        return Done(outcome, attempt.output)
+        raised, outcome.exception = outcome.exception, None
+        return Done(outcome, attempt.output, None if raised is None else copy_error(raised))
 
     def _import(self, work: Work) -> tuple[Handler, AttemptEnvironment]:
         start, is_first = self._start, not self._tasks

@@ -16,6 +16,7 @@ from tocsin._util.log import log
 from tocsin.actions.process_group import lifelines
 from tocsin.engine import invoke
 from tocsin.engine.attempt import Attempt, AttemptEnvironment
+from tocsin.engine.child_errors import rebuild_error
 from tocsin.engine.child_logging import deliver, describe_loggers
 from tocsin.engine.child_protocol import Address, Call, Done, Record, Start, Work, address_of
 from tocsin.errors import BadInput, TocsinError, short_repr
@@ -54,6 +55,7 @@ class Children:
             child.kill()
             return done
         attempt.output = done.output
+        done.outcome.exception = None if done.exception is None else rebuild_error(done.exception)
         child.attempts_left = min(child.attempts_left, attempt.policy.recycle_after) - 1
         self._put_back(child, reuses and done.is_usable and child.attempts_left > 0)
         return done.outcome

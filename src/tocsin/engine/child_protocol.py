@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from tocsin._util.sizes import Sizes
+from tocsin.engine.child_errors import ErrorCopy
 from tocsin.handlers.tasks import Task, handler_of
 from tocsin.model.definitions import Pipe
 from tocsin.model.rows import RunRow
@@ -68,6 +69,7 @@ class Record(NamedTuple):
 class Done(NamedTuple):
     outcome: Outcome
     output: tuple[str, int | None] | None = None
+    exception: ErrorCopy | None = None
     is_usable: bool = True  # false after a failed import, which may have left modules half made
 
 

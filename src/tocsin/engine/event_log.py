@@ -20,7 +20,7 @@ def log_line(event: PendingEvent, now: int) -> str:
         what += f" in {_seconds(run.finished_at - run.started_at)}"
     attempt = f", attempt {run.attempt}" if run.attempt > 1 or event.name == "run.retrying" else ""
     line = f"{run.job or run.task} (run {run.id}{attempt}) {what}{why}"
-    errors = run.notes.get("errors") if event.name == "run.failed" else None
+    errors = run.notes.get("errors") if event.name == "run.failed" and event.exception is None else None
     return f"{line}\n{errors[-1].rstrip()}" if errors and errors[-1].startswith("Traceback") else line
 
 

@@ -61,7 +61,8 @@ class EventPublisher:
             level = logging.INFO if item.by_call else _LEVELS[item.name]
             if log.isEnabledFor(level) and (item.name != "job.overdue" or self._logs_overdue(now)):
                 facts = {"event": item.name, "job": item.job, "task": item.run and item.run.task}
-                log.log(level, "%s", log_line(item, now), extra=facts | {"run_id": item.run and item.run.id})
+                numbers = {"run_id": item.run and item.run.id, "attempt": item.run and item.run.attempt}
+                log.log(level, "%s", log_line(item, now), extra=facts | numbers, exc_info=_exc_info(item.exception))
             if listeners := self._listeners.get(item.name):
                 run = run_record(item.run) if item.run else None
                 event = Event(item.name, from_micros(now), item.job, run, item.text)
@@ -99,6 +100,12 @@ class EventPublisher:
         else:
             self._background.add(future := asyncio.run_coroutine_threadsafe(coroutine, loop))
             future.add_done_callback(self._background.discard)
+
+
+def _exc_info(error: BaseException | None) -> Any:
+    """Without our own frame, from which the handler was called."""
+    frames = None if error is None else error.__traceback__
+    return None if error is None else (type(error), error, frames and (frames.tb_next or frames))
 
 
 def matching(pattern: str) -> list[str]:

@@ -19,11 +19,13 @@ from tocsin.engine.events import EventPublisher
 from tocsin.engine.heartbeat import Heartbeat
 from tocsin.engine.lease import Lease
 from tocsin.engine.listener import Listener
+from tocsin.engine.log_records import add_run_facts
 from tocsin.engine.monitor import Monitor
 from tocsin.engine.pacing import Pacing
 from tocsin.engine.planner import Planner
 from tocsin.engine.pruner import Pruner
 from tocsin.engine.recorder import Recorder
+from tocsin.engine.reports import ReportWriter
 from tocsin.engine.rescuer import Rescuer
 from tocsin.engine.runner import Runner
 from tocsin.engine.self_check import SelfCheck
@@ -68,11 +70,13 @@ class Instance:
         self.events = EventThread(inputs.events)
         self.transactions = transactions = inputs.transactions.with_own_pool(self.events.publish)
         lease, burst, wake_dispatcher, wake_watchdog = Lease(settings), Burst(), Wakeup(), Wakeup()
-        env = AttemptEnvironment(inputs.app, shared_store, settings.sizes, (), settings.lease.total_seconds())
+        reports = ReportWriter(transactions.store, self._start)
+        add_run_facts()
+        env = AttemptEnvironment(inputs.app, shared_store, settings.sizes, (), settings.lease.total_seconds(), reports)
 
-        self._bulky_recorder = Recorder(transactions, inputs.events, self._after_recording)
+        self._bulky_recorder = Recorder(transactions, inputs.events, reports, self._after_recording)
         for_bulky = self._bulky_recorder if pacing.is_live else None
-        self.recorder = Recorder(transactions, inputs.events, self._after_recording, for_bulky)
+        self.recorder = Recorder(transactions, inputs.events, reports, self._after_recording, for_bulky)
         self.runner = Runner(
             loop,
             inputs.app.setups.own_loop,

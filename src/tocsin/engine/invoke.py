@@ -160,14 +160,15 @@ def raised(attempt: Attempt, error: BaseException) -> Outcome:
     if isinstance(error, Skip):
         return Outcome("skipped", reason=_why(error))
     if isinstance(error, Fail):
-        return Outcome("failed", reason=_why(error), error=traceback_text(error))
+        return Outcome("failed", reason=_why(error), error=traceback_text(error), exception=error)
     if isinstance(error, RetryAfter):
         return Outcome("errored", reason=str(error), error=traceback_text(error), delay=error.delay)
     if attempt.noticed and attempt.stop_reason == "timeout":
         return timed_out(attempt, traceback_text(error))
     if type(error) is TocsinError:  # an action's command or call failed, and our own frames would explain nothing
         return Outcome("errored", reason=_why(error), error=str(error), error_types=class_names(error))
-    return Outcome("errored", reason=summary(error), error=traceback_text(error), error_types=class_names(error))
+    text = traceback_text(error)
+    return Outcome("errored", reason=summary(error), error=text, error_types=class_names(error), exception=error)
 
 
 def timed_out(attempt: Attempt, where: str = "") -> Outcome:

@@ -1,5 +1,6 @@
 """One attempt's log in memory. Past its size, it keeps the start and the end."""
 
+import os
 import threading
 from collections.abc import Iterator
 
@@ -20,6 +21,7 @@ class LogBuffer:
         self._tail = bytearray()
         self._end = 0
         self._is_private = False
+        self._process = os.getpid()
         self._lock = threading.RLock()  # a signal handler or a finalizer may log too
 
     @property
@@ -27,6 +29,8 @@ class LogBuffer:
         return min(self._end - self.stored_to, self._size)
 
     def write(self, text: str, *, is_private: bool) -> None:
+        if self._process != os.getpid():  # nothing would store it, and the lock may have been held at the fork
+            return
         data = text.replace("\0", "\ufffd").encode(errors="backslashreplace")  # PostgreSQL stores no NUL
         with self._lock:
             self._is_private |= is_private

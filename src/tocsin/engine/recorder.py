@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from tocsin._util.log import log
 from tocsin.engine.events import EventPublisher
+from tocsin.engine.reports import ReportWriter
 from tocsin.engine.service import Service
 from tocsin.errors import summary
 from tocsin.ops import finish
@@ -31,20 +32,22 @@ class Recorder(Service):
         self,
         transactions: TransactionRunner,
         events: EventPublisher,
+        reports: ReportWriter,
         on_recorded: Callable[[Sequence[Completion], Collection[int]], None],
         for_bulky: "Recorder | None" = None,
     ) -> None:
         super().__init__()
         self._transactions = transactions
         self._events = events
+        self._reports = reports
         self._on_recorded = on_recorded
-        self._for_bulky = for_bulky  # stores large maps, so that they delay no other outcome
+        self._for_bulky = for_bulky  # stores large maps and logs, so that they delay no other outcome
         self._waiting: deque[Completion] = deque()
         self._unrecorded: set[int] = set()  # by `id`, until they are safely written
         self._refusals: Counter[int] = Counter()  # by `id`, for the completions whose write has failed
 
     def submit(self, completion: Completion) -> None:
-        if self._for_bulky and is_bulky(completion):
+        if self._for_bulky and (is_bulky(completion) or self._reports.is_bulky(completion.run)):
             self._for_bulky.submit(completion)
         else:
             self._unrecorded.add(id(completion))
@@ -57,6 +60,8 @@ class Recorder(Service):
 
     def step(self) -> float:
         batch = [self._waiting.popleft() for _ in range(min(len(self._waiting), BATCH))]
+        if self._reports.has_reports:
+            self._reports.write_last([each.run for each in batch])
         try:
             written = self._write(batch) if batch else 0
         finally:
@@ -93,5 +98,7 @@ class Recorder(Service):
         self._unrecorded.difference_update(map(id, written))
         for each in written if self._refusals else ():
             del self._refusals[id(each)]
+        if self._reports.has_reports:
+            self._reports.forget([each.run for each in written])
         self._on_recorded(written, cancelled)
         return len(written)

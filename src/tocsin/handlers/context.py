@@ -1,13 +1,16 @@
 """`current()`: what a handler knows of its run."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from datetime import datetime
+from decimal import Decimal
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Protocol
 
 from tocsin._util.aio import awaitable
+from tocsin._util.secrets import Secrets
 from tocsin._util.times import from_micros, parse_zone
-from tocsin.errors import TocsinError
+from tocsin.errors import BadInput, TocsinError, short_repr
 from tocsin.handlers.app import App
 from tocsin.model.rows import RunRow, loads
 
@@ -21,9 +24,15 @@ class Handle(Protocol):
     run: RunRow
     app: App | None
 
+    @property
+    def keeps_logs(self) -> bool: ...
+    @property
+    def secrets(self) -> Secrets: ...
     def look_for_stop(self) -> bool: ...
     def save(self, checkpoint: object) -> None: ...
     def transaction(self) -> AbstractContextManager["Connection"]: ...
+    def set_progress(self, done: float, total: float | None, note: str | None) -> None: ...
+    def write_log(self, text: str, is_output: bool) -> None: ...
     def report(self, output: str, exit_code: int | None) -> None: ...
 
 
@@ -103,8 +112,14 @@ class Context:
 
     @awaitable
     def save(self, checkpoint: object) -> None:
-        """Store progress for a retry or a resume. Raises `ClaimLost` if this attempt no longer owns the run."""
+        """Store a checkpoint for a retry or a resume. Raises `ClaimLost` if this attempt no longer owns the run."""
         self._source.save(checkpoint)
+
+    @awaitable
+    def progress(self, done: float, total: float | None = None, note: str | None = None) -> None:
+        """Say how far the work has come, for people to watch as `Run.progress`. It never waits for the store."""
+        amounts = _amount(done, "done"), None if total is None else _amount(total, "total")
+        self._source.set_progress(*amounts, None if note is None else str(note))
 
     def transaction(self) -> AbstractContextManager["Connection"]:
         """A transaction in the store's database that commits, with any `save` in it, only if the run is still ours."""
@@ -112,6 +127,15 @@ class Context:
 
     def _local(self, micros: int) -> datetime:
         return from_micros(micros).astimezone(parse_zone(self._run.notes.get("tz") or "UTC"))
+
+
+def _amount(value: Any, what: str) -> float:
+    """As a plain number, also from a `Decimal` or one of NumPy's."""
+    if type(value) is int or isinstance(value, Real | Decimal):
+        with suppress(ArithmeticError, ValueError):
+            if 0 <= float(value) < 2**63:
+                return int(value) if type(value) is int or isinstance(value, Integral) else float(value)
+    raise BadInput(f"bad {what} {short_repr(value)} for progress: give a number, 0 or more")
 
 
 def current() -> Context:

@@ -83,7 +83,7 @@ def write_runs(work: UnitOfWork) -> list[RunRow]:
     work.runs |= {run.id: run for run in new if run.job and run.state not in FINISHED}
     work.as_stored |= {run.id: stored_values(run) for run in new if run.id in work.runs}
     work.events += [
-        PendingEvent(f"run.{run.state}", run.job, run, run.reason or "")
+        PendingEvent(f"run.{run.state}", run.job, run, run.reason or "", exception=work.exceptions.get(run.id))
         for run in ended
         if run.id not in work.announced
     ]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tocsin.errors import ClaimLost, StoreError
 from tocsin.model.policy import Policy
-from tocsin.model.rows import AWAITING, CANCELLED, SUCCEEDED, RunRow
+from tocsin.model.rows import AWAITING, CANCELLED, FAILED, SUCCEEDED, RunRow
 from tocsin.ops import declarations, pipes
 from tocsin.ops import jobs as job_ops
 from tocsin.ops.queries import many_runs
@@ -124,6 +124,8 @@ def conclude(work: UnitOfWork, run: RunRow, outcome: Outcome, policy: Policy, en
     event = outcomes.apply(run, outcome, policy, ended)
     if event or run.state == AWAITING:
         work.events.append(PendingEvent(event or "run.awaiting_input", run.job, run, run.reason or ""))
+    if run.state == FAILED and policy.keep_args != "never":  # an error tracker would send its frames' variables
+        work.exceptions[run.id] = outcome.exception
     if run.state == SUCCEEDED:
         pipes.start_successors(work, run, outcome.pipes)
     if outcome.kind == "refused":

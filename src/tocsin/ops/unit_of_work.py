@@ -34,6 +34,7 @@ class PendingEvent(NamedTuple):
     run: RunRow | None = None
     text: str = ""
     by_call: bool = False  # someone asked for it, so it is no cause for an alert
+    exception: BaseException | None = None
 
 
 class Unreadable(Exception):
@@ -69,6 +70,7 @@ class UnitOfWork:
         self.runs: dict[int, RunRow] = {}  # locked, by id
         self.new_runs: list[RunRow] = []
         self.events: list[PendingEvent] = []
+        self.exceptions: dict[int, BaseException | None] = {}  # by the id of the run that each has failed
         self.audit: list[AuditRow] = []
         self.topics: set[str] = set()  # the wake-up hints to send
         self.as_stored: dict[int, tuple[object, ...] | None] = {}  # none for a run taken back from the history

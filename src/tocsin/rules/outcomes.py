@@ -45,6 +45,7 @@ class Outcome:
     verdict: Literal["skip", "pause", "cancel"] | None = None
     company: Company = "none"  # of a run that died
     error_types: frozenset[str] = frozenset()  # the names of the exception's classes, for `Retry(on=)`
+    exception: BaseException | None = None  # for the log, should the run fail
 
 
 def apply(run: RunRow, outcome: Outcome, policy: Policy, now: int) -> str | None:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from queue import SimpleQueue
 
 from tocsin._util.log import log
+from tocsin._util.signal_handlers import handling
 from tocsin.engine.events import EventPublisher
 from tocsin.engine.instance import EngineInputs, Instance
 from tocsin.ops.health import OwnReport
@@ -90,18 +91,15 @@ class Lifecycle:
                 self._instance.shutdown.skips_grace = True
             requests.put(None)
 
-        in_main = threading.current_thread() is threading.main_thread()
-        previous = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM) if in_main}
-        self._stop_requests = requests
-        try:
-            yield requests
-        finally:
-            self._stop_requests = None
-            for number, handler in previous.items():
-                signal.signal(number, handler)
-            if received and previous.get(signal.SIGINT) is signal.default_int_handler:
-                # A late Ctrl-C ends the process as a late SIGTERM does, rather than raise inside some exit hook.
-                atexit.register(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        with handling((signal.SIGINT, signal.SIGTERM), on_signal) as previous:
+            self._stop_requests = requests
+            try:
+                yield requests
+            finally:
+                self._stop_requests = None
+                if received and previous.get(signal.SIGINT) is signal.default_int_handler:
+                    # A late Ctrl-C ends the process as a late SIGTERM does, rather than raise inside some exit hook.
+                    atexit.register(signal.signal, signal.SIGINT, signal.SIG_DFL)
 
     def _stop_after_failure(self, instance: Instance) -> None:
         """The failure may come before `start` has returned."""
