@@ -34,6 +34,7 @@ CALLS = {
     "debounce": lambda app: app.enqueue("echo", key="k", debounce="1s"),
     "a job's queue": lambda app: app.add_job("queued", "echo", "@yearly", queue="mail"),
     "a job's jitter": lambda app: app.add_job("jittery", "echo", "@yearly", retry=Retry(jitter=0.1)),
+    "a job's warm children": lambda app: app.add_job("warm", "echo", "@yearly", process="reuse"),
     "a paused queue": lambda app: app.pause(queue="mail"),
     "a paused task": lambda app: app.pause(task="echo"),
     "a paused host": lambda app: app.pause(host="web-1"),

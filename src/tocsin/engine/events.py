@@ -5,12 +5,14 @@ import inspect
 import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
+from contextlib import nullcontext
 from fnmatch import fnmatchcase
 from typing import Any
 
 from tocsin._util.aio import running_loop
 from tocsin._util.log import log
 from tocsin._util.times import from_micros
+from tocsin.engine import sentry
 from tocsin.engine.event_log import log_line
 from tocsin.errors import BadInput, short_repr, unknown
 from tocsin.handlers.handler import takes
@@ -60,9 +62,7 @@ class EventPublisher:
         for item in events:
             level = logging.INFO if item.by_call else _LEVELS[item.name]
             if log.isEnabledFor(level) and (item.name != "job.overdue" or self._logs_overdue(now)):
-                facts = {"event": item.name, "job": item.job, "task": item.run and item.run.task}
-                numbers = {"run_id": item.run and item.run.id, "attempt": item.run and item.run.attempt}
-                log.log(level, "%s", log_line(item, now), extra=facts | numbers, exc_info=_exc_info(item.exception))
+                _log(item, level, now)
             if listeners := self._listeners.get(item.name):
                 run = run_record(item.run) if item.run else None
                 event = Event(item.name, from_micros(now), item.job, run, item.text)
@@ -100,6 +100,14 @@ class EventPublisher:
         else:
             self._background.add(future := asyncio.run_coroutine_threadsafe(coroutine, loop))
             future.add_done_callback(self._background.discard)
+
+
+def _log(event: PendingEvent, level: int, now: int) -> None:
+    line, exc_info, run = log_line(event, now), _exc_info(event.exception), event.run
+    facts: dict[str, object] = {"event": event.name, "job": event.job, "task": run and run.task}
+    facts |= {"run_id": run and run.id, "attempt": run and run.attempt}
+    with sentry.reported(line, exc_info, facts) if event.name == "run.failed" else nullcontext():
+        log.log(level, "%s", line, extra=facts, exc_info=exc_info)
 
 
 def _exc_info(error: BaseException | None) -> Any:
