@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from tocsin._util.log import log
 from tocsin.cli.explaining import declared_schedule, declared_times, is_enabled
 from tocsin.cli.output import counted, when
-from tocsin.cli.targets import declared, queries
+from tocsin.cli.targets import declared, queries, runtime
 from tocsin.schedules import bind, to_spec, traits
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ def announce_store(app: "Scheduler") -> None:
 
 def announce_jobs(app: "Scheduler") -> None:
     settings, jobs = queries(app).settings, declared(app).catalog.manifest.jobs
+    runtime(app).backend.will_start = True
     entries = [
         _declared(app, job) if job.name in jobs else _NextRun(job.name, job.state, job.next_run_at, job.tz)
         for job in app.jobs()

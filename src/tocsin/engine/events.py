@@ -34,7 +34,7 @@ _LEVELS = (
     dict.fromkeys(EVENTS, logging.INFO)
     | dict.fromkeys(["run.started", "job.added", "heartbeat"], logging.DEBUG)
     | dict.fromkeys(["run.retrying", "run.recovered", "job.overdue", "job.paused", "quota.denied"], logging.WARNING)
-    | {"instance.gone": logging.WARNING}
+    | dict.fromkeys(["instance.gone", "job.retired"], logging.WARNING)
     | dict.fromkeys(["run.slow", "job.late"], logging.WARNING)
     | {"run.failed": logging.ERROR}
 )

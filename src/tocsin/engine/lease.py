@@ -2,13 +2,12 @@
 
 import os
 import secrets
-import socket
 import time
 from math import inf
 
 from tocsin._util.times import micros
 from tocsin.model.rows import InstanceRow, dumps
-from tocsin.model.settings import MAX_HOST, Settings
+from tocsin.model.settings import Settings
 
 # Work stops when this share of the lease has passed with no renewal, which leaves the rest for it to wind down.
 TRUSTED_SHARE = 0.8
@@ -22,7 +21,7 @@ class Lease:
     """The heartbeat writes it. The dispatcher and the watchdog read it, to start and stop work."""
 
     def __init__(self, settings: Settings) -> None:
-        length, host = micros(settings.lease), f"{settings.host or socket.gethostname()[:MAX_HOST]}:{os.getpid()}"
+        length, host = micros(settings.lease), f"{settings.host_name}:{os.getpid()}"
         plans, works = int(settings.plan), int(settings.work)
         self.row = InstanceRow(
             random_id(),

@@ -116,6 +116,7 @@ class RunRow:
     notes_json: str | None = None
     queue: str = DEFAULT_QUEUE
     claimed_at: int | None = None  # when its latest start began, until that is in its notes
+    only_host: str | None = None  # the one host that may run it
     # While in the queue table:
     queue_at: int = 0  # when a timed run becomes ready, and then its place in the queue
     expires_at: int | None = None  # from then on it is not claimed, or its wait for input is over
@@ -170,6 +171,8 @@ class JobNotes(TypedDict, total=False):
     resumed_at: int | None
     pruned_through: int | None  # the newest occurrence whose run was pruned
     told_overdue: bool | None
+    omitted_at: int | None  # since when it has been `omitted`
+    declarer_died: str | None  # the last instance that declared it, if that one died
     told_late: bool | None
     unmet: int | None  # with `succeed_within`, the oldest occurrence that no success has followed, or the next one
     alerted: bool | None  # its trouble was told, and its recovery has yet to be
@@ -279,6 +282,7 @@ class BucketRow:
     niceness: int = 0  # of the most urgent of them
     served_at: int = 0  # when one of its runs last started; the bucket served longest ago goes first
     waits_for: str | None = None  # a pool's bucket or `SUSPECTS`; none for its own limit
+    only_host: str | None = None  # of its throttled runs
 
 
 @dataclass(slots=True)

@@ -16,6 +16,7 @@ from tocsin._util.validation import explain
 from tocsin.errors import BadInput, short_repr, unknown
 from tocsin.model.alerting import read_notify_on
 from tocsin.model.fields import LeaseSpan, Span
+from tocsin.model.hosts import check_host, system_host
 from tocsin.model.policy import RUN_OPTIONS, check_options, read_names
 from tocsin.model.queues import Served, read_served
 
@@ -60,7 +61,7 @@ def _check_mail(value: str) -> str:
     return value
 
 
-_Host = Annotated[str, AfterValidator(lambda value: Sizes(max_name=MAX_HOST).name(value, "host"))]
+_Host = Annotated[str, AfterValidator(check_host)]
 _Label = Annotated[str, AfterValidator(lambda value: Sizes(max_name=MAX_LABEL).name(value, "name"))]
 _Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_flag)]
 
@@ -79,6 +80,7 @@ class Settings(BaseSettings, env_prefix="TOCSIN_", env_ignore_empty=True, frozen
     tasks: Annotated[Annotated[tuple[str, ...], _split(",")] | None, NoDecode] = None
     queues: Annotated[Annotated[Served, PlainValidator(read_served)] | None, NoDecode] = None
     host: _Host | None = None
+    each_host: bool = False
     defaults: Annotated[Annotated[dict[str, Any], PlainValidator(_read_defaults)] | None, NoDecode] = Field(
         None, repr=False
     )
@@ -98,6 +100,10 @@ class Settings(BaseSettings, env_prefix="TOCSIN_", env_ignore_empty=True, frozen
     @property
     def sizes(self) -> Sizes:
         return Sizes(self.max_payload, self.max_depth, self.max_name, self.max_runs)
+
+    @property
+    def host_name(self) -> str:
+        return self.host or system_host()
 
     @property
     def given(self) -> dict[str, Any]:

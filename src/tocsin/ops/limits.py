@@ -55,7 +55,8 @@ def open_buckets(db: Session, asked: Claim, running: Counter[Key], takes_suspect
     found, tasks, skip, page = list[BucketRow](), set(asked.tasks), 0, asked.limit + len(running) + 1
     while len(found) < asked.limit:
         rows = buckets.with_throttled(db, asked.queue, asked.now, page, skip)
-        found += [row for row in rows if row.task in tasks and row.niceness <= asked.max_niceness and has_room(row)]
+        ours = (row for row in rows if row.task in tasks and row.only_host in (None, asked.host_name))
+        found += [row for row in ours if row.niceness <= asked.max_niceness and has_room(row)]
         if len(rows) < page:
             break
         skip, page = skip + page, 4 * page
@@ -152,7 +153,8 @@ class _LimitedClaim:
     def _candidate(self, run: RunRow) -> _Candidate | None:
         asked, task, policy = self._asked, self._work.task(run.task), self._work.policy(run.task, run.policy)
         is_expired = run.expires_at is not None and run.expires_at <= asked.due_by
-        if is_expired or run.queue != asked.queue or run.owner not in (None, asked.owner):
+        is_ours = run.owner in (None, asked.owner) and run.only_host in (None, asked.host_name)
+        if is_expired or run.queue != asked.queue or not is_ours:
             run.state = READY  # if it was throttled, it is now out of the way of those behind it
             return None
         if policy.pool is not None and policy.pool not in self._pools:
@@ -184,7 +186,7 @@ class _LimitedClaim:
             return False
         row.niceness = run.niceness if row.opens_at is None else min(row.niceness, run.niceness)
         row.opens_at, row.concurrency, row.waits_for = max(reasons, key=lambda reason: reason[0])
-        row.queue, run.bucket, run.state = run.queue, each.bucket, THROTTLED
+        row.queue, row.only_host, run.bucket, run.state = run.queue, run.only_host, each.bucket, THROTTLED
         self._refused.setdefault((run.task, each.bucket), run.niceness)
         return True
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from tocsin.errors import TocsinError
+from tocsin.model.hosts import on_host
 from tocsin.model.policy import load_policy
 from tocsin.model.records import stored_schedule
 from tocsin.model.rows import FINISHED, SUCCEEDED, JobRow, RunRow
@@ -16,8 +17,15 @@ from tocsin.store.session import Session
 
 def need_of(db: Session, needed: Sequence[str], run: RunRow, *, locked: Mapping[str, JobRow]) -> Need | None:
     """Why the run cannot start, if it cannot. `locked` holds the jobs that this transaction may have changed."""
+    needed = [_on_its_host(db, name, run.only_host, locked) for name in needed] if run.only_host else needed
     open_needs = [need for name in needed if (need := _need(db, name, run, locked.get(name)))]
     return min(open_needs, key=lambda need: ("unmet", "running", "pending").index(need.status), default=None)
+
+
+def _on_its_host(db: Session, name: str, host: str, locked: Mapping[str, JobRow]) -> str:
+    """The same host's job of that name if there is one, whichever program declares it."""
+    own = locked.get(on_host(name, host)) or jobs.get(db, on_host(name, host))
+    return name if own is None or own.state == "retired" else own.name
 
 
 def _need(db: Session, name: str, dependant: RunRow, changed: JobRow | None) -> Need | None:

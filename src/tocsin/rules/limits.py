@@ -17,11 +17,11 @@ def bucket_of(run: RunRow, policy: Policy, schema: str) -> str:
     """Names the runs of a task that wait in one line when throttled. It is a digest, as arguments may be secret.
 
     The part before any "/" says which runs are counted together. Those that wait for different things, such as two
-    queues, get different endings, so that neither stands in the other's way.
+    queues or hosts, get different endings, so that neither stands in the other's way.
     """
     job, value = run.job if has_own_limits(run.policy) else None, _limit_value(run, policy, schema)
     counted = "" if job is None and value is None else _digest([job, str(value)], 12)
-    apart = [run.queue, policy.pool, is_suspect(run)]
+    apart = [run.queue, policy.pool, is_suspect(run), *filter(None, [run.only_host])]
     return counted if apart == [DEFAULT_QUEUE, None, False] else f"{counted}/{_digest(apart, 3)}"
 
 

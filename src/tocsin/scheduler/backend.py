@@ -10,6 +10,8 @@ from tocsin.bus import open_bus
 from tocsin.config.configuration import Configuration
 from tocsin.engine.catalog import Catalog
 from tocsin.engine.events import EventPublisher
+from tocsin.model.definitions import Manifest
+from tocsin.model.hosts import host_of
 from tocsin.ops.declarations import publish_missing
 from tocsin.ops.transactions import TransactionRunner
 from tocsin.ops.unit_of_work import TransactionOptions, UnitOfWork
@@ -32,6 +34,7 @@ class Backend:
     clock: Clock | None
     sandbox: Location | None = None  # in place of the configured store, with a namespace of its own and no bus
     has_ticked: bool = False
+    will_start: bool = False
     _transactions: TransactionRunner | None = None
     _published: Catalog | None = None
 
@@ -84,7 +87,14 @@ class Backend:
             # Through another connection, unless the caller may be holding the only write lock.
             joined = connection if self.store.has_one_writer else None
             program = self.configuration.settings.name
-            transactions.run(partial(publish_missing, program=program, manifest=catalog.manifest), joined)
+            transactions.run(partial(publish_missing, program=program, manifest=self._to_publish(catalog)), joined)
             if joined is not None:  # the caller may still roll back
                 return
         self._published = catalog
+
+    def _to_publish(self, catalog: Catalog) -> Manifest:
+        """A machine that only imports the program, such as a laptop, gets no jobs of its own: they would never run."""
+        manifest, is_private = catalog.manifest, self.sandbox or self.store.location.in_memory
+        if self.will_start or is_private or self.configuration.settings.host:
+            return manifest
+        return manifest._replace(jobs={n: job for n, job in manifest.jobs.items() if not host_of(n, job.policy)})

@@ -78,6 +78,7 @@ queue = _table(
     *_columns(Word, "bucket"),
     _queue_name(),
     *_columns(BigInteger, "claimed_at"),
+    *_columns(Name, "only_host"),
     *_columns(Word, "pool"),
     *_columns(BigInteger, "review_by follower finished_at"),
     *_columns(Document, "result"),
@@ -105,6 +106,7 @@ history = _table(
     *_columns(Document, "result"),
     _queue_name(),
     *_columns(BigInteger, "claimed_at"),
+    *_columns(Name, "only_host"),
     *_columns(Integer, "dismissed"),
     _index("history_queue", "namespace queue listed_at id", "queue <> 'default'"),
     _index("history_key", "dedupe_key namespace listed_at id", "dedupe_key IS NOT NULL"),
@@ -175,6 +177,7 @@ buckets = _table(
     Column("niceness", Integer, nullable=False, server_default="0"),
     Column("served_at", BigInteger, nullable=False, server_default="0"),
     *_columns(Word, "waits_for"),
+    *_columns(Name, "only_host"),
     _index("buckets_open", "namespace opens_at", "opens_at IS NOT NULL"),
     _index("buckets_turn", "namespace queue niceness served_at", "opens_at IS NOT NULL"),
 )

@@ -20,7 +20,8 @@ def _throttled(db: Session, task: str) -> list[ColumnElement[bool]]:
 def _ready(db: Session, claim: Claim, *columns: ColumnElement[Any]) -> Select[Any]:
     ready = (queue.c.state == constant(READY), queue.c.queue == claim.queue, queue.c.task.in_(claim.tasks))
     unexpired = queue.c.expires_at.is_(None) | (queue.c.expires_at > claim.due_by)
-    query = select(*columns).where(db.ours(queue), *ready, queue.c.owner.is_(None), unexpired)
+    for_here = queue.c.only_host.is_(None) | (queue.c.only_host == claim.host_name)
+    query = select(*columns).where(db.ours(queue), *ready, queue.c.owner.is_(None), unexpired, for_here)
     return query.with_hint(queue, "FORCE INDEX (tocsin_queue_task)", "mysql")
 
 

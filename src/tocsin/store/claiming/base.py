@@ -84,7 +84,10 @@ class Claiming(ABC):
 # These have `:named` parameters, the fields of `Claim`.
 HEAD_COLUMNS = ", ".join(Head._fields)
 URGENT_FIRST = "ORDER BY niceness, queue_at, id"
-_AVAILABLE = "(expires_at IS NULL OR expires_at > :due_by) AND (owner IS NULL OR owner = :owner)"
+_AVAILABLE = (
+    "(expires_at IS NULL OR expires_at > :due_by) AND (owner IS NULL OR owner = :owner) "
+    "AND (only_host IS NULL OR only_host = :host_name)"
+)
 READY_IN_QUEUE = (
     f"namespace = :namespace AND state = 'ready' AND queue = :queue AND niceness <= :max_niceness AND {_AVAILABLE}"
 )

@@ -104,6 +104,7 @@ def _new_columns() -> dict[str, list[Column[Any]]]:
         "tocsin_queue": [
             queue(),
             Column("claimed_at", BigInteger),
+            Column("only_host", Name),
             Column("pool", Word),
             *(Column(name, BigInteger) for name in ("review_by", "follower", "finished_at")),
             Column("result", Document),
@@ -113,8 +114,14 @@ def _new_columns() -> dict[str, list[Column[Any]]]:
             Column("niceness", Integer, nullable=False, server_default="0"),
             Column("served_at", BigInteger, nullable=False, server_default="0"),
             Column("waits_for", Word),
+            Column("only_host", Name),
         ],
-        "tocsin_history": [queue(), Column("claimed_at", BigInteger), Column("dismissed", Integer)],
+        "tocsin_history": [
+            queue(),
+            Column("claimed_at", BigInteger),
+            Column("only_host", Name),
+            Column("dismissed", Integer),
+        ],
     }
 
 
