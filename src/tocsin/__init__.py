@@ -20,11 +20,15 @@ from tocsin.errors import (
     WaitTimeout,
 )
 from tocsin.schedules import (
+    AnyOf,
     Cron,
     Every,
+    OnCalendar,
     Once,
+    Recurrence,
     Schedule,
     Timetable,
+    Window,
     business_days,
     days_of_month,
     days_of_week,
@@ -61,6 +65,7 @@ _LAZY = {
 
 __all__ = [
     "Alert",
+    "AnyOf",
     "AuditEntry",
     "Await",
     "BadArguments",
@@ -84,9 +89,11 @@ __all__ = [
     "Machine",
     "MissingExtra",
     "NotFound",
+    "OnCalendar",
     "Once",
     "Override",
     "Pause",
+    "Recurrence",
     "Refused",
     "Retry",
     "RetryAfter",
@@ -104,6 +111,7 @@ __all__ = [
     "TocsinError",
     "TooLarge",
     "WaitTimeout",
+    "Window",
     "business_days",
     "current",
     "days_of_month",

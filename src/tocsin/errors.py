@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from traceback import format_exception_only
 
+_MOST_LISTED = 120  # enough for any list of our own words; users' names may be thousands
+
 
 class TocsinError(Exception):
     """The base of Tocsin's errors. The message names the value and the cause."""
@@ -68,7 +70,7 @@ def unknown(what: str, word: object, known: Iterable[str]) -> str:
     nearest = get_close_matches(str(word)[:200].lower(), choices, n=1)
     if nearest:
         return f"unknown {what} {short_repr(word)}: did you mean {nearest[0]!r}?"
-    listed = ", ".join(choices[:30]) + (", …" if len(choices) > 30 else "")
+    listed = ", ".join(choices[:_MOST_LISTED]) + (", …" if len(choices) > _MOST_LISTED else "")
     return f"unknown {what} {short_repr(word)}: " + (f"choose from {listed}" if choices else "there are none")
 
 

@@ -1,4 +1,4 @@
-"""Cron and Timetable against a scan of every minute, which shares no code with them."""
+"""Every kind of schedule against a scan of every minute, which shares no code with them."""
 
 import random
 from datetime import UTC, datetime, time, timedelta
@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from tocsin import Cron, Every, Once, Timetable, days_of_week
+from tocsin import AnyOf, Cron, Every, OnCalendar, Once, Recurrence, Timetable, days_of_week
 from tocsin.schedules import clock_change_note, count_between
 
 MINUTE = timedelta(minutes=1)
@@ -44,15 +44,50 @@ def every_minute(zone, day):
 
 
 def random_case(rng, name, scan):
+    kind = rng.choices([times_of_day, stepping_rule, real_time, union], [6, 2, 1, 2])[0]
+    return kind(rng, name, scan)
+
+
+def union(rng, name, scan):
+    cases = [rng.choice([times_of_day, stepping_rule, real_time])(rng, name, scan) for _ in range(2)]
+    return AnyOf(*(schedule for schedule, _ in cases)), sorted({at for _, expected in cases for at in expected})
+
+
+def real_time(rng, name, scan):
+    anchor, period = rng.choice(scan)[0], rng.randint(30, 600) * MINUTE
+    if rng.random() < 0.3:
+        return Once(anchor, tz=name), [anchor]
+    return Every(period, anchor, tz=name), [at for at, _, _ in scan if not (at - anchor) % period]
+
+
+def stepping_rule(rng, name, scan):
+    minutes, start = rng.choice([45, 60, 90, 300, 2880]), scan[0][1] - rng.randint(0, 10**5) * 15 * MINUTE
+    rule = {60: "FREQ=HOURLY", 300: "FREQ=HOURLY;INTERVAL=5", 2880: "FREQ=DAILY;INTERVAL=2"}
+    schedule = Recurrence(rule.get(minutes, f"FREQ=MINUTELY;INTERVAL={minutes}"), start, tz=name)
+    return schedule, scanned(scan, lambda wall: not (wall - start) % (minutes * MINUTE), every_hour=minutes <= 60)
+
+
+def scanned(scan, matches, *, every_hour):
+    if every_hour:
+        return [instant for instant, showing, _ in scan if matches(showing)]
+    return [instant for instant, _, reached in scan if any(map(matches, reached))]
+
+
+def times_of_day(rng, name, scan):
     minutes = rng.sample([0, 1, 15, 30, 45, 59], rng.randint(1, 3))
     hours = rng.choice([range(24), range(1, 24), rng.sample([0, 1, 2, 3, 4, 12, 22, 23], rng.randint(1, 3))])
     weekdays = rng.choice([range(7), rng.sample(range(7), 5)])
     times = [time(hour, minute) for hour in hours for minute in minutes]
     minute_field, hour_field, weekday_field = (",".join(map(str, field)) for field in (minutes, hours, weekdays))
+    names = [["Sun", "Mon", "Tue", "Wed", "Thu", "Fri", "Sat"][day] for day in weekdays]
+    rule = f"FREQ=WEEKLY;BYDAY={','.join(day[:2] for day in names)};BYHOUR={hour_field};BYMINUTE={minute_field}"
     schedule = rng.choice(
         [
             Cron(f"{minute_field} {hour_field} * * {weekday_field}", tz=name),
             Cron(f"0 {minute_field} {hour_field} ? * {weekday_field}", tz=name),
+            Cron(f"cron({minute_field} {hour_field} ? * {','.join(str(day + 1) for day in weekdays)} *)", tz=name),
+            OnCalendar(f"{','.join(names)} {hour_field}:{minute_field}", tz=name),
+            Recurrence(rule, "1960-01-01", tz=name),
             Timetable(days_of_week(weekdays), times, tz=name),
             Timetable(lambda day: day.isoweekday() % 7 in weekdays, times, tz=name),
         ]
@@ -61,9 +96,7 @@ def random_case(rng, name, scan):
     def matches(wall):
         return wall.minute in minutes and wall.hour in hours and wall.isoweekday() % 7 in weekdays
 
-    if isinstance(schedule, Cron) and len(hours) == 24:
-        return schedule, [instant for instant, showing, _ in scan if matches(showing)]
-    return schedule, [instant for instant, _, reached in scan if any(map(matches, reached))]
+    return schedule, scanned(scan, matches, every_hour=len(hours) == 24 and not isinstance(schedule, Timetable))
 
 
 @pytest.mark.parametrize(("name", "day"), [(name, day) for name, days in CHANGES.items() for day in days])

@@ -1,19 +1,29 @@
 """`tocsin next` and `tocsin check`: schedules in words, with their next times. Neither touches a store."""
 
-from contextlib import suppress
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from tocsin._util.times import parse_duration, parse_instant, parse_zone
+from tocsin._util.times import from_micros, parse_instant, parse_zone, to_micros
 from tocsin.cli import options
 from tocsin.cli.exits import BAD_INPUT
 from tocsin.cli.logs import silence
 from tocsin.cli.output import counted, say, say_json, when
 from tocsin.cli.targets import declared, load, runtime
 from tocsin.errors import BadInput, short_repr
-from tocsin.schedules import Cron, Every, Once, Schedule, bind, clock_change_note, to_spec, traits
+from tocsin.schedules import (
+    Blackout,
+    Schedule,
+    Window,
+    bind,
+    clock_change_note,
+    from_text,
+    to_spec,
+    traits,
+    warnings_of,
+)
 
 if TYPE_CHECKING:
     from tocsin.model.policy import Policy
@@ -26,23 +36,27 @@ Count = Annotated[int, Option("-n", "--count", min=1, max=MAX_TIMES, metavar="N"
 def next_times(
     words: Annotated[
         list[str],
-        Argument(metavar="EXPR", help="A quoted cron expression, an interval such as 5m, or an instant."),
+        Argument(metavar="EXPR", help="Quoted: cron's fields, an RRULE, a systemd event, an interval or an instant."),
     ],
     tz: Annotated[str, Option(metavar="ZONE", envvar="TOCSIN_TZ", help="The time zone.")] = "UTC",
     count: Count = 5,
     after: Annotated[str | None, Option(metavar="T", help="Start from this ISO 8601 time, not from now.")] = None,
     as_json: options.Json = False,
+    dialect: Annotated[str | None, Option(metavar="NAME", help="Read it as quartz or aws does.")] = None,
 ) -> None:
     """Explain an expression and list its next times."""
     if len(words) > 1:
         raise BadInput(f"bad expression {short_repr(' '.join(words))}: put it in quotes, or the shell expands each *")
-    schedule, zone = bind(_read_schedule(words[0]), tz), parse_zone(tz)
+    schedule = bind(from_text(words[0], dialect), parse_zone(tz))
+    zone = parse_zone(schedule.tz)
     times = _upcoming(schedule, count, _now() if after is None else parse_instant(after, zone, "--after"))
     if as_json:
         say_json([time.astimezone(zone).isoformat() for time in times])
     else:
         say(schedule.describe())
         _say_times(schedule, times)
+    for warning in warnings_of(schedule):
+        say(f"Warning: {warning}", err=True)
 
 
 def check(
@@ -100,7 +114,7 @@ def declared_times(app: "Scheduler", name: str, count: int) -> list[datetime]:
     policy, now = _policy(app, name), _now()
     schedule = declared_schedule(app, name)
     after = max(now, policy.starts_at - timedelta.resolution) if policy.starts_at else now
-    times = _upcoming(bind(schedule, schedule.tz or "UTC", now), count, after)
+    times = _upcoming(bind(schedule, schedule.tz or "UTC", now), count, after, policy.blackout)
     return [time for time in times if policy.ends_at is None or time <= policy.ends_at]
 
 
@@ -114,27 +128,16 @@ def _now() -> datetime:
     return datetime.now(UTC).replace(microsecond=0)
 
 
-def _upcoming(schedule: Schedule, count: int, after: datetime) -> list[datetime]:
+def _upcoming(schedule: Schedule, count: int, after: datetime, windows: Sequence[Window] = ()) -> list[datetime]:
+    def occurrence_after(at: int) -> int | None:
+        found = schedule.next_after(from_micros(at))
+        return None if found is None else to_micros(found)
+
     times: list[datetime] = []
-    time: datetime | None = after
-    while time is not None and len(times) < count:
-        if (time := schedule.next_after(time)) is not None:
-            times.append(time)
+    blackout = Blackout(windows, schedule.tz or "UTC")
+    while len(times) < count and (at := blackout.next_outside(occurrence_after, to_micros(after))) is not None:
+        times.append(after := from_micros(at))
     return times
-
-
-def _read_schedule(text: str) -> Schedule:
-    """A bare number is more likely an unfinished cron expression than a count of seconds, so it is left to fail."""
-    if text.strip().isdigit():
-        return Cron(text)
-    with suppress(BadInput):
-        return Once(text)
-    period = text.strip().lower().removeprefix("@").removeprefix("every").strip()
-    try:
-        parse_duration(period)
-    except BadInput:
-        return Cron(text)
-    return Every(period)
 
 
 def _say_times(schedule: Schedule, times: list[datetime]) -> None:

@@ -1,5 +1,6 @@
 """The keys of a `[jobs.NAME]` table."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,6 +29,8 @@ _TYPE_NAMES = {str: "text in quotes", dict: "a table", bool: "true or false"}
 _SYNONYMS = {
     "cron": "schedule",
     "interval": "every",
+    "OnCalendar": "calendar",
+    "recurrence": "rrule",
     "timezone": "tz",
     "time_zone": "tz",
     "retries": "retry",
@@ -88,16 +91,22 @@ def _one_of(kinds: dict[str, tuple[str, ...]], values: dict[str, Any]) -> dict[s
 def _schedule(when: dict[str, Any]) -> Schedule | None:
     if "schedule" not in when:
         return from_spec(when) if when else None
-    expression = when["schedule"]
+    expression, dialect = when["schedule"], {key: when[key] for key in when.keys() & {"dialect"}}
+    if isinstance(expression, list):
+        return from_spec(
+            {"any_of": [{"cron": each} | dialect if isinstance(each, str) else each for each in expression]}
+        )
+    if isinstance(expression, dict):
+        return from_spec(expression | dialect)
     text = str(expression).strip().lower()
     if text == REBOOT:
         return AtStart()
-    if text.startswith(("every", "@every")) or (len(text.split()) < 3 and not text.startswith("@")):
+    if text.startswith(("every", "@every")) or not (len(text.split()) > 2 or re.search(r"^@|[(=]|^[^-]*:|ly$", text)):
         raise BadSchedule(
             f"bad schedule {short_repr(expression)}: give a cron expression, "
             'or use every = "5m" for an interval and at = 2027-01-05T09:00:00 for one time'
         )
-    return Cron(expression)
+    return Cron(expression, **dialect)
 
 
 def _action(what: dict[str, Any]) -> Callable[..., Any] | None:

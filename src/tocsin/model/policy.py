@@ -29,6 +29,7 @@ from tocsin.model.fields import AnyCase, LeaseSpan, PositiveSpan, Span
 from tocsin.model.queues import check_name
 from tocsin.model.retry import Retry, read_retry, split_on, write_retry
 from tocsin.model.rows import DEFAULT_QUEUE
+from tocsin.schedules import Window, read_windows, write_windows
 
 MAX_PRIORITY = 1_000_000_000
 
@@ -130,6 +131,7 @@ class RunPolicy(BaseModel, frozen=True, strict=True, defer_build=True):
         used = {"a queue": self.queue != DEFAULT_QUEUE, "a pool": self.pool, "a retry's jitter": self.retry.jitter}
         for name in ("warn_after", "notify_output", "notify_on", "succeed_within"):
             used[f"the option {name}"] = getattr(self, name, None) not in (None, False)
+        used["the option blackout"] = bool(getattr(self, "blackout", None))
         used['process="reuse"'] = self.process == "reuse"
         return next((what for what, is_used in used.items() if is_used), None)
 
@@ -149,6 +151,7 @@ class Policy(RunPolicy, frozen=True):
     run_on_start: bool = False
     enabled: bool = True
     needs: _Names = ()
+    blackout: Annotated[tuple[Window, ...], PlainValidator(read_windows), PlainSerializer(write_windows)] = ()
 
 
 RUN_OPTIONS = frozenset(RunPolicy.model_fields)

@@ -5,6 +5,7 @@ from typing import Any, Literal, Protocol, TypedDict
 
 from tocsin._util.times import Duration, Instant
 from tocsin.model.retry import Retry
+from tocsin.schedules import Window
 
 
 class Named(Protocol):
@@ -55,6 +56,7 @@ class JobOptions(TaskOptions, total=False):
     run_on_start: bool
     enabled: bool
     needs: Names
+    blackout: Window | Sequence[Window | Mapping[str, Any]]
     tz: object
     group: str | None
     metadata: Any

@@ -7,6 +7,7 @@ from tocsin.model.policy import load_policy
 from tocsin.model.rows import GONE, InstanceRow, dumps
 from tocsin.ops import jobs as job_ops
 from tocsin.ops.declarations import manifest_key, manifest_of, reconcile
+from tocsin.ops.replanning import replan_moved
 from tocsin.ops.transactions import TransactionRunner
 from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.store import instances, migrate, named_locks
@@ -29,6 +30,7 @@ def join(work: UnitOfWork, instance: InstanceRow, manifest: Manifest, *, startin
     edited = earlier.keys() ^ manifest.jobs.keys() if earlier else ()
     reconcile(work, instance if instance.plans else None, manifest, edited)
     if starting and instance.plans:
+        replan_moved(work)
         names = [name for name, job in manifest.jobs.items() if load_policy("{}", job.policy).run_on_start]
         work.lock_jobs(names)
         for name in names:

@@ -85,7 +85,7 @@ class JobView:
             return [self.row.next_run_at] if self.row.next_run_at and after < self.row.next_run_at <= until else []
 
         def occurrences(instant: int) -> Iterator[int]:
-            while (found := timeline.after(instant)) is not None and found <= until:
+            while (found := timeline.next_to_run(instant)) is not None and found <= until:
                 yield found
                 instant = found + gap
 

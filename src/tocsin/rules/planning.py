@@ -3,7 +3,7 @@
 from itertools import islice, takewhile
 
 from tocsin._util.times import micros
-from tocsin.model.rows import DAWN, FAILED, FINISHED, SKIPPED, WITHDRAWN, RunRow
+from tocsin.model.rows import DAWN, FAILED, FINISHED, MINUTE, SKIPPED, WITHDRAWN, JobRow, RunRow
 from tocsin.rules.jobs import run_of
 from tocsin.rules.snapshot import JobSnapshot, is_marked, is_on_schedule
 from tocsin.rules.timeline import Timeline
@@ -11,6 +11,10 @@ from tocsin.rules.timeline import Timeline
 MAX_PLANNED = 1000
 # With misfire="all", missed occurrences become runs this many at a time, so a long downtime costs no memory.
 CATCH_UP_WINDOW = 50
+# A downtime gets a record for each blackout in it, and for each stretch between two, up to this many.
+MAX_STRETCHES = 100
+# What a change of a zone's rules can move an occurrence by.
+_ZONE_SHIFTS = range(15 * MINUTE, 121 * MINUTE, 15 * MINUTE)
 
 
 def advance_cursor(snapshot: JobSnapshot) -> None:
@@ -28,6 +32,8 @@ def advance_cursor(snapshot: JobSnapshot) -> None:
 def plan_due(snapshot: JobSnapshot, timeline: Timeline) -> None:
     """Move the cursor up to now, giving each occurrence that it passes a run or a record."""
     job, first = snapshot.job, timeline.after(snapshot.job.floor)
+    if first is not None and first - job.floor in _ZONE_SHIFTS and _has_run_early(job, timeline, first):
+        job.cursor_at, first = first, timeline.after(first)
     if first is None or first > snapshot.now:
         return
     latest = timeline.latest(snapshot.now) or first
@@ -43,6 +49,16 @@ def plan_due(snapshot: JobSnapshot, timeline: Timeline) -> None:
         job.cursor_at = due[-1]
 
 
+def _has_run_early(job: JobRow, timeline: Timeline, occurrence: int) -> bool:
+    """Whether the cursor stands for this occurrence, at the instant that older zone data gave it."""
+    cursor = job.cursor_at
+    # A cursor from about when the schedule was set may be an earlier schedule's.
+    if cursor is None or job.since is None or cursor <= job.since + MINUTE or job.is_local or timeline.delay:
+        return False
+    previous = timeline.before(occurrence)
+    return previous is not None and cursor - previous > occurrence - cursor
+
+
 def keep_due(snapshot: JobSnapshot) -> None:
     """For a schedule that is about to go and cannot be evaluated here: the runs that are due by now stay."""
     advance_cursor(snapshot)
@@ -52,6 +68,18 @@ def keep_due(snapshot: JobSnapshot) -> None:
 
 
 def record_missed(snapshot: JobSnapshot, timeline: Timeline, through: int, reason: str) -> None:
+    """Record every occurrence from the cursor to `through` as skipped. Those in a blackout were not missed."""
+    for _ in range(MAX_STRETCHES if timeline.blackout else 0):
+        first = timeline.after(snapshot.job.floor)
+        if first is None or first > through or timeline.blackout is None:
+            break
+        is_open = (end := timeline.blackout.end(first)) is not None
+        end = end or timeline.blackout.next_start(first, through) or through + 1
+        _record_stretch(snapshot, timeline, min(end - 1, through), "blackout" if is_open else reason)
+    _record_stretch(snapshot, timeline, through, reason)
+
+
+def _record_stretch(snapshot: JobSnapshot, timeline: Timeline, through: int, reason: str) -> None:
     """Let one skipped record stand for every occurrence from the cursor to `through`, without listing them."""
     job = snapshot.job
     if spared := [run.scheduled_for for run in snapshot.planned() if is_marked(run, "spared")]:
@@ -109,7 +137,7 @@ def plan_ahead(snapshot: JobSnapshot, timeline: Timeline) -> None:
         job.note(taken=sorted(at for at in taken if at > floor) or None)
     ahead_to = snapshot.now + micros(lookahead) if lookahead else None
     wanted: list[int] = []
-    for occurrence in timeline.following(floor):
+    for occurrence in timeline.following(floor, to_run=True):
         if wanted and (ahead_to is None or occurrence > ahead_to or len(wanted) == MAX_PLANNED):
             break
         if occurrence not in taken:
@@ -148,6 +176,8 @@ def _store(snapshot: JobSnapshot, timeline: Timeline, occurrences: list[int]) ->
             snapshot.runs.append(
                 run_of(job, snapshot.policy, "scheduled", occurrence, timeline.due(occurrence), previous)
             )
+            if timeline.blackout and timeline.blackout.end(occurrence) is not None:
+                skip(snapshot.runs[-1], "blackout", snapshot.now)
 
 
 def _previous(snapshot: JobSnapshot, timeline: Timeline, instant: int) -> int | None:

@@ -189,7 +189,8 @@ def _watch_occurrences(snapshot: JobSnapshot, unstarted: list[RunRow]) -> list[i
     if upcoming:
         job.next_run_at = upcoming[0]
     elif timeline:
-        job.next_run_at = None if following is None else timeline.due(following)
+        runnable = timeline.next_to_run(job.floor)
+        job.next_run_at = None if runnable is None else timeline.due(runnable)
     owed = min((run.queue_at for run in unstarted), default=job.next_run_at)
     notes = job.notes
     job.owed_since = None if owed is None else max(owed, notes.get("resumed_at") or job.origin)

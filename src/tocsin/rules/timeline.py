@@ -7,7 +7,7 @@ from hashlib import blake2b
 from tocsin._util.times import from_micros, micros, to_micros
 from tocsin.model.policy import Policy
 from tocsin.model.rows import DAWN, JobRow
-from tocsin.schedules import Once, Schedule, bind, count_between, traits
+from tocsin.schedules import Blackout, Once, Schedule, bind, count_between, traits
 
 
 @lru_cache(maxsize=4096)
@@ -51,6 +51,7 @@ class Timeline:
         self._opens = to_micros(policy.starts_at) - 1 if policy.starts_at else DAWN
         self._closes = end_of(job, policy)
         self._schedule: Schedule | None = job_schedule(job, schedule)
+        self.blackout = Blackout(policy.blackout, job.tz) if policy.blackout else None
         self.traits = traits(schedule)
         # A fixed delay has one occurrence at a time, which `restart` sets.
         self.delay = micros(self.traits.fixed_delay) if self.traits.fixed_delay else None
@@ -65,6 +66,10 @@ class Timeline:
         found = self._step(self._schedule, max(instant, self._opens), True) if self._schedule else None
         return None if found is None or (self._closes is not None and found > self._closes) else found
 
+    def next_to_run(self, instant: int) -> int | None:
+        """As `after`, but passing over the occurrences in a blackout."""
+        return self.blackout.next_outside(self.after, instant) if self.blackout else self.after(instant)
+
     def before(self, instant: int) -> int | None:
         """The occurrence before `instant`, whatever the bounds."""
         return self._step(self._schedule, instant, False) if self._schedule else None
@@ -73,11 +78,12 @@ class Timeline:
         found = self.before(self._clip(through) + 1)
         return found if found is not None and found > self._opens else None
 
-    def following(self, instant: int) -> Iterator[int]:
-        occurrence = self.after(instant)
+    def following(self, instant: int, *, to_run: bool = False) -> Iterator[int]:
+        after = self.next_to_run if to_run and self.blackout else self.after
+        occurrence = after(instant)
         while occurrence is not None:
             yield occurrence
-            occurrence = self.after(occurrence)
+            occurrence = after(occurrence)
 
     def count(self, after: int, through: int) -> int:
         start, end = max(after, self._opens), self._clip(through)

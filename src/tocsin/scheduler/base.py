@@ -77,6 +77,15 @@ class Base(Declaring):
             raise BadInput(f"include takes a Tasks group, not {short_repr(tasks)}")
         self._include(tasks)
 
+    def include_beat(self, celery_app: Any, **policy: Any) -> None:
+        """Declare a job for each entry of a Celery application's `beat_schedule`. It sends the task, as beat would."""
+        from tocsin.scheduler.beat import beat_jobs, beat_zone
+
+        jobs = beat_jobs(celery_app)
+        policy.setdefault("tz", beat_zone(celery_app))
+        for job in jobs:
+            self.job(job.schedule, name=job.name, args=job.args, **policy)(job.send)
+
     def pool(self, name: str, *, concurrency: int | None = None, rate: str | None = None) -> None:
         """Declare one limit for every task and job whose option `pool` names it, over all instances."""
         self._registry.add_pool(name, check_pool(name, {"concurrency": concurrency, "rate": rate}))

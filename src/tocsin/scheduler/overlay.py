@@ -19,6 +19,7 @@ from tocsin.handlers.handler import Handler
 from tocsin.model.policy import LIMIT_OPTIONS, RUN_OPTIONS, read_names
 from tocsin.model.settings import Settings
 from tocsin.scheduler.registry import Declaration, Registry
+from tocsin.schedules import warnings_of
 
 # Looking for the nearest of thousands of names is slow, so only the first few faults get a suggestion.
 _SUGGESTIONS = 20
@@ -46,6 +47,8 @@ class Overlay:
         self._same_settings = earlier is not None and earlier.settings.given == settings.given
         for entry in sorted(entries_of(documents), key=_stage):
             self._take(entry, earlier.good.get((entry.file, entry.name)) if earlier else None)
+        doubted = {warning: job.name for job in self.registry.jobs.values() for warning in warnings_of(job.schedule)}
+        self.warnings += [f"job {name!r}: {warning}" for warning, name in doubted.items()]
         self._warn_of_lost_alerts("the setting notify", settings.notify)
         for entry, _, _ in self.good.values():
             self._warn_of_lost_alerts(entry.place, read_names(entry.table.get("notify", ())))

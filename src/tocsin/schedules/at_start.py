@@ -51,7 +51,7 @@ class OnDemand(_Unscheduled):
     """Its job runs through `run_now`."""
 
     def _traits(self) -> Traits:
-        return Traits(is_on_demand=True)
+        return Traits(is_on_demand=True, beyond_release_1_0="a command with no schedule")
 
     def _words(self) -> str:
         return "on demand"

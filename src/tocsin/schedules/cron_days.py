@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from tocsin.errors import short_repr
 from tocsin.schedules.cron_fields import DAY_OF_MONTH, DAY_OF_WEEK, MONTH, read_field
-from tocsin.schedules.pattern import Month, MonthlyDays
+from tocsin.schedules.pattern import Month, MonthlyDays, month_of
 
 _SUNDAY, _SATURDAY = 0, 6
 _LENGTHS = {2: (28, 29), 4: (30,), 6: (30,), 9: (30,), 11: (30,)}
@@ -68,6 +68,21 @@ class CronDays(MonthlyDays):
             self._by_shape[shape] = sorted(dates | weekdays if self.either else dates & weekdays)
         return self._by_shape[shape]
 
+    def possible_weekdays(self) -> Sequence[int]:
+        return range(7) if self.either else sorted({*self.weekdays.plain, *(day for _, day in self.weekdays.nth)})
+
+    def check_possible(self, years: Sequence[int] | None = None) -> None:
+        # Sooner or later each month begins on each weekday.
+        any_year = (
+            Month(0, number, weekday, length)
+            for weekday in range(7)
+            for number in self.months
+            for length in _LENGTHS.get(number, (31,))
+        )
+        months = (month_of(year, number) for year in years for number in self.months) if years else any_year
+        if not any(map(self.in_month, months)):
+            raise ValueError("it never fires, as none of its months has such a day")
+
 
 def existing_days(month: Month, days: frozenset[int]) -> set[int]:
     """Those of `days` that this month has, with the negative ones counted from its end."""
@@ -87,17 +102,7 @@ def read_days(dates: str, months: str, weekdays: str) -> CronDays:
     """The three fields, in capitals. A fault is a ValueError that gives the cause."""
     dates, weekdays = ("*" if text == "?" else text for text in (dates, weekdays))
     either = not dates.startswith("*") and not weekdays.startswith("*")
-    days = CronDays(_read_dates(dates), read_field(MONTH, months), _read_weekdays(weekdays), either)
-    # Sooner or later each month begins on each weekday.
-    possible_months = (
-        Month(0, number, weekday, length)
-        for weekday in range(7)
-        for number in days.months
-        for length in _LENGTHS.get(number, (31,))
-    )
-    if not any(map(days.in_month, possible_months)):
-        raise ValueError("it never fires, as none of its months has such a day")
-    return days
+    return CronDays(_read_dates(dates), read_field(MONTH, months), _read_weekdays(weekdays), either)
 
 
 def _read_dates(text: str) -> Dates:

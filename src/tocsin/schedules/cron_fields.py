@@ -36,6 +36,7 @@ HOUR = Field("hour", 0, 23)
 DAY_OF_MONTH = Field("day of month", 1, 31)
 MONTH = Field("month", 1, 12, MONTHS)
 DAY_OF_WEEK = Field("day of week", 0, 7, WEEKDAYS)
+YEAR = Field("year", 1970, 2199)
 
 
 @lru_cache(maxsize=2048)
@@ -57,6 +58,8 @@ def _read_item(field: Field, item: str) -> list[int]:
         if match["last"] or not match["step"]:
             last = field.number(match["last"] or match["first"])
     cycle = len(field.words) or field.high - field.low + 1  # a week has eight numbers but seven days
+    if last < first and field is YEAR:
+        raise ValueError(f"the years {short_repr(item)} end before they start")
     if last < first:
         last += cycle
     return [(value - field.low) % cycle + field.low for value in range(first, last + 1, step)]

@@ -14,13 +14,14 @@ from tocsin.schedules.wording import (
     weekday_ranges,
 )
 
-_MOST_TIMES_LISTED = 6
+MOST_TIMES_LISTED = 6
 _MOST_WINDOWS_LISTED = 3
 
 
 def cron_in_words(cron: ParsedCron) -> str:
     times, days = cron.pattern.times, _days(cron.days)
-    if len(times) <= _MOST_TIMES_LISTED:
+    days += f" in {listed(ranges(cron.pattern.years))}" if cron.pattern.years else ""
+    if len(times) <= MOST_TIMES_LISTED:
         return f"at {listed([time_of_day(times[index]) for index in range(len(times))])} {days}"
     return f"{_rhythm(cron)} {days.removeprefix('every day').strip()}".strip()
 
@@ -29,10 +30,10 @@ def _rhythm(cron: ParsedCron) -> str:
     seconds, minutes, hours = cron.seconds, cron.minutes, cron.hours
     if seconds != (0,):
         pace = _pace("second", seconds, 60) if len(minutes) == 60 else None
-        of_minutes = "every minute" if len(minutes) == 60 else _named("minute", minutes)
-        positions = f"at {_named('second', seconds)} of {of_minutes}"
+        of_minutes = "every minute" if len(minutes) == 60 else named("minute", minutes)
+        positions = f"at {named('second', seconds)} of {of_minutes}"
     elif minutes != (0,):
-        pace, positions = _pace("minute", minutes, 60), f"at {_named('minute', minutes)}"
+        pace, positions = _pace("minute", minutes, 60), f"at {named('minute', minutes)}"
     elif whole_day := _pace("hour", hours, 24):
         return whole_day
     else:
@@ -41,7 +42,7 @@ def _rhythm(cron: ParsedCron) -> str:
         return pace or (positions if positions.endswith("every minute") else f"{positions} of every hour")
     windows = runs(hours)
     if not pace or len(windows) > _MOST_WINDOWS_LISTED:
-        return f"{pace or positions} in {_named('hour', hours)}"
+        return f"{pace or positions} in {named('hour', hours)}"
     last = minutes[-1] * 60 + seconds[-1]
     bounds = [f"from {time_of_day(run[0] * 3600)} to {time_of_day(run[-1] * 3600 + last)}" for run in windows]
     return f"{pace} {listed(bounds)}"
@@ -55,7 +56,7 @@ def _pace(unit: str, values: tuple[int, ...], cycle: int) -> str | None:
     return f"every {unit}" if step == 1 else f"every {step} {unit}s"
 
 
-def _named(unit: str, values: tuple[int, ...]) -> str:
+def named(unit: str, values: tuple[int, ...]) -> str:
     return f"{unit}{'s' * (len(values) > 1)} {listed(ranges(values))}"
 
 

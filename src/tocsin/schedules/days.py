@@ -6,17 +6,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tocsin.errors import BadSchedule, short_repr
+from tocsin.schedules.countries import calendar_of, read_country, subdivision_warning
 from tocsin.schedules.cron import FieldValue, as_list, field_text
 from tocsin.schedules.cron_days import existing_days
 from tocsin.schedules.cron_fields import DAY_OF_WEEK, read_field
 from tocsin.schedules.pattern import Month, MonthlyDays
 from tocsin.schedules.wording import listed, month_day_ranges, ordinal, weekday_ranges
-
-if TYPE_CHECKING:
-    from holidays import HolidayBase
 
 _MOST_BUSINESS_DAYS = 23
 
@@ -27,6 +25,12 @@ class StorableDays(MonthlyDays):
 
     @abstractmethod
     def spec(self) -> dict[str, Any]: ...
+
+    def warnings(self) -> list[str]:
+        return []
+
+    def beyond_release_1_0(self) -> str | None:
+        return None
 
 
 def every_day() -> StorableDays:
@@ -56,11 +60,7 @@ def business_days(country: str | None = None, nth: int | None = None) -> Storabl
 
     With `nth`, only that one of each month; -1 is the last.
     """
-    if country is not None:
-        if not isinstance(country, str) or not re.fullmatch(r"[A-Za-z]{2,3}(-[A-Za-z0-9]{1,8})?", country.strip()):
-            raise BadSchedule(f"bad country {short_repr(country)}: give an ISO 3166 code such as 'FR' or 'US-CA'")
-        country = country.strip().upper()
-        _check_country(country)
+    country = None if country is None else read_country(country)
     return _BusinessDays(country, None if nth is None else _place("nth", nth, _MOST_BUSINESS_DAYS))
 
 
@@ -91,6 +91,9 @@ class _DaysOfWeek(StorableDays):
 
     def in_month(self, month: Month) -> Sequence[int]:
         return [day for day in month.days if month.weekday(day) in self.weekdays]
+
+    def possible_weekdays(self) -> Sequence[int]:
+        return self.weekdays
 
     def words(self) -> str:
         return f"on {listed(weekday_ranges(self.weekdays))}"
@@ -130,6 +133,14 @@ class _BusinessDays(StorableDays):
             return days
         return [days[self.nth - 1 if self.nth > 0 else self.nth]] if abs(self.nth) <= len(days) else []
 
+    def warnings(self) -> list[str]:
+        warning = self.country and subdivision_warning(self.country)
+        return [warning] if warning else []
+
+    def beyond_release_1_0(self) -> str | None:
+        is_code = self.country is None or re.fullmatch(r"[A-Z]+(-[A-Z0-9]{1,8})?", self.country)
+        return None if is_code else f"the subdivision {self.country}"
+
     def words(self) -> str:
         which = "business days" if self.nth is None else f"the {ordinal(self.nth)} business day of every month"
         return f"on {which} in {self.country}" if self.country else f"on {which}"
@@ -147,22 +158,5 @@ def _working_days(country: str | None, month: Month) -> Sequence[int]:
     if country is None:
         return tuple(day for day in month.days if 1 <= month.weekday(day) <= 5)
     # A calendar of its own each time: one fills itself in as it is asked, which threads cannot share.
-    calendar = _calendar(country)
+    calendar = calendar_of(country)
     return tuple(day for day in month.days if calendar.is_working_day(date(month.year, month.number, day)))
-
-
-@lru_cache(maxsize=256)
-def _check_country(country: str) -> None:
-    try:
-        _calendar(country)
-    except (NotImplementedError, TypeError):  # the latter for a name in `holidays` that is no country, like "MON"
-        raise BadSchedule(
-            f"unknown country {short_repr(country)}: the holidays package has no calendar for it"
-        ) from None
-
-
-def _calendar(country: str) -> "HolidayBase":
-    import holidays
-
-    code, _, subdivision = country.partition("-")
-    return holidays.country_holidays(code, subdiv=subdivision or None)

@@ -6,15 +6,15 @@ A reading is a number of seconds since 1970-01-01 00:00 on the local clock, and 
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
 from calendar import monthrange
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
-from functools import lru_cache
-from itertools import pairwise
+from functools import cached_property, lru_cache
+from itertools import pairwise, repeat
 from typing import NamedTuple
 
 DAY = 86_400
-_EPOCH_DAY = date(1970, 1, 1).toordinal()
+EPOCH_DAY = date(1970, 1, 1).toordinal()
 # Long enough for 29 February to fall twice on each weekday, which is the rarest that a cron expression can ask for.
 _TWO_CALENDAR_CYCLES = range(date(2001, 1, 1).toordinal(), date(2057, 1, 1).toordinal())
 
@@ -35,7 +35,7 @@ class Month(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def _month(year: int, number: int) -> Month:
+def month_of(year: int, number: int) -> Month:
     weekday, length = monthrange(year, number)
     return Month(year, number, (weekday + 1) % 7, length)
 
@@ -46,6 +46,10 @@ class Days(ABC):
     @abstractmethod
     def among(self, days: range) -> Iterator[int]:
         """The chosen ones of `days`, which may count up or down."""
+
+    def possible_weekdays(self) -> Sequence[int]:
+        """No chosen day falls on any other. 0 is Sunday."""
+        return range(7)
 
     def __call__(self, day: date) -> bool:
         return any(self.among(range(day.toordinal(), day.toordinal() + 1)))
@@ -61,7 +65,7 @@ class MonthlyDays(Days):
     def among(self, days: range) -> Iterator[int]:
         while days:
             start = date.fromordinal(days.start)
-            month = _month(start.year, start.month)
+            month = month_of(start.year, start.month)
             eve = days.start - start.day
             for number in self.in_month(month)[:: days.step]:
                 if eve + number in days:
@@ -93,37 +97,71 @@ class Times:
         return [b - a for a, b in pairwise(self.seconds)] + [b - a - spread for a, b in pairwise(self.starts)]
 
 
-@dataclass(frozen=True, slots=True)
-class Pattern:
-    """Each of `times` on each of `days`. Searches cover the readings from `start` up to but not including `end`."""
+class Readings(ABC):
+    """A set of readings. Searches cover those from `start` up to but not including `end`."""
+
+    follows_real_time: bool
+    bounds: range | None  # no reading lies outside
+
+    def first(self, start: int, end: int) -> int | None:
+        for midnight, times, low, _ in self._matches(start, end, 1):
+            return midnight + times[low]
+        return None
+
+    def last(self, start: int, end: int) -> int | None:
+        for midnight, times, _, high in self._matches(start, end, -1):
+            return midnight + times[high - 1]
+        return None
+
+    def count(self, start: int, end: int) -> int:
+        return sum(high - low for _, _, low, high in self._matches(start, end, 1))
+
+    def _matches(self, start: int, end: int, step: int) -> Iterator[tuple[int, Times, int, int]]:
+        """For each day with a reading in range: its midnight, its times, and the slice of them that is in range."""
+        days = range(EPOCH_DAY + start // DAY, EPOCH_DAY + (end - 1) // DAY + 1)
+        for day, times in self._days(days[::step]):
+            midnight = (day - EPOCH_DAY) * DAY
+            low = times.count_before(start - midnight) if start > midnight else 0
+            high = times.count_before(end - midnight) if end < midnight + DAY else len(times)
+            if low < high:
+                yield midnight, times, low, high
+
+    @abstractmethod
+    def _days(self, days: range) -> Iterable[tuple[int, Times]]:
+        """Those of `days` that have readings, each with its times. `days` may count up or down."""
+
+    @abstractmethod
+    def shortest_gap(self) -> int | None: ...
+
+    @abstractmethod
+    def weekly(self) -> tuple[Sequence[int], Times]:
+        """Weekdays and times that between them cover every reading."""
+
+
+@dataclass(frozen=True)
+class Pattern(Readings):
+    """Each of `times` on each of `days`, in `years` if it has any."""
 
     days: Days
     times: Times
     follows_real_time: bool = False
+    years: tuple[int, ...] | None = None
 
-    def first(self, start: int, end: int) -> int | None:
-        for midnight, low, _ in self._matches(start, end, 1):
-            return midnight + self.times[low]
-        return None
+    @cached_property
+    def bounds(self) -> range | None:  # type: ignore[override]
+        if not self.years:
+            return None
+        first, end = (date(year, 1, 1).toordinal() - EPOCH_DAY for year in (self.years[0], self.years[-1] + 1))
+        return range(first * DAY, end * DAY)
 
-    def last(self, start: int, end: int) -> int | None:
-        for midnight, _, high in self._matches(start, end, -1):
-            return midnight + self.times[high - 1]
-        return None
+    def _days(self, days: range) -> Iterable[tuple[int, Times]]:
+        chosen = self.days.among(days)
+        if years := self.years:
+            chosen = (day for day in chosen if date.fromordinal(day).year in years)
+        return zip(chosen, repeat(self.times))
 
-    def count(self, start: int, end: int) -> int:
-        return sum(high - low for _, low, high in self._matches(start, end, 1))
-
-    def _matches(self, start: int, end: int, step: int) -> Iterator[tuple[int, int, int]]:
-        """For each day with a reading in range: its midnight, and the slice of `times` that is in range."""
-        days = range(_EPOCH_DAY + start // DAY, _EPOCH_DAY + (end - 1) // DAY + 1)
-        total = len(self.times)
-        for day in self.days.among(days[::step]):
-            midnight = (day - _EPOCH_DAY) * DAY
-            low = self.times.count_before(start - midnight) if start > midnight else 0
-            high = self.times.count_before(end - midnight) if end < midnight + DAY else total
-            if low < high:
-                yield midnight, low, high
+    def weekly(self) -> tuple[Sequence[int], Times]:
+        return self.days.possible_weekdays(), self.times
 
     def shortest_gap(self) -> int | None:
         gaps = self.times.gaps()

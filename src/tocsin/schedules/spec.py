@@ -4,13 +4,17 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from tocsin._util.times import parse_duration
 from tocsin.errors import BadInput, BadSchedule, short_repr, unknown
+from tocsin.schedules.any_of import MOST_MEMBERS, AnyOf
 from tocsin.schedules.at_start import AtStart, OnDemand
 from tocsin.schedules.base import Schedule
-from tocsin.schedules.cron import Cron
+from tocsin.schedules.cron import Cron, is_calendar_event
 from tocsin.schedules.days import StorableDays, business_days, days_of_month, days_of_week, every_day
 from tocsin.schedules.every import Every
+from tocsin.schedules.on_calendar import OnCalendar
 from tocsin.schedules.once import Once
+from tocsin.schedules.recurrence import Recurrence
 from tocsin.schedules.timetable import AbsentCallable, Timetable
 
 
@@ -32,12 +36,25 @@ def _timetable(spec: Mapping[str, Any]) -> Schedule:
     return Timetable(_build_days(spec["days"]), times, tz=spec.get("tz"))
 
 
+def _any_of(spec: Mapping[str, Any]) -> Schedule:
+    members = spec["any_of"]
+    if not isinstance(members, list) or any(isinstance(each, Mapping) and "any_of" in each for each in members):
+        raise BadSchedule(f"bad any_of {short_repr(members)}: give one flat list of schedules")
+    built = (each if isinstance(each, str) else from_spec(each) for each in members[: MOST_MEMBERS + 1])
+    return AnyOf(*built, tz=spec.get("tz"))
+
+
 # By the key that names the kind. The store, TOML files, the API and guarded callers all read this table.
 KINDS = {
-    "cron": Kind(lambda spec: Cron(spec["cron"], tz=spec.get("tz")), for_callers=True),
+    "cron": Kind(
+        lambda spec: Cron(spec["cron"], tz=spec.get("tz"), dialect=spec.get("dialect")), ("dialect",), for_callers=True
+    ),
     "every": Kind(_every, ("anchor", "after_finish"), for_callers=True),
     "at": Kind(lambda spec: Once(spec["at"], tz=spec.get("tz")), for_callers=True),
     "days": Kind(_timetable, ("times",)),
+    "rrule": Kind(lambda spec: Recurrence(spec["rrule"], spec.get("start"), tz=spec.get("tz")), ("start",)),
+    "calendar": Kind(lambda spec: OnCalendar(spec["calendar"], tz=spec.get("tz"))),
+    "any_of": Kind(_any_of),
 }
 
 
@@ -55,8 +72,31 @@ def as_schedule(value: object) -> Schedule:
                 raise
         raise BadSchedule(f"bad schedule {short_repr(value)}: plain text is a cron expression; did you mean {meant}?")
     meant = _probably_meant(value)
-    advice = f"did you mean {meant}?" if meant else "give a cron expression, or a Cron, Every, Once or Timetable"
+    advice = (
+        f"did you mean {meant}?"
+        if meant
+        else "give a cron expression, or a Cron, Every, Once or Timetable; AnyOf joins several"
+    )
     raise BadSchedule(f"bad schedule {short_repr(value)}: {advice}")
+
+
+def from_text(text: str, dialect: str | None = None) -> Schedule:
+    """Text of whichever kind it is, where no key says: an instant, an interval, a rule, an event or cron's fields."""
+    if not isinstance(text, str):
+        raise BadSchedule(f"bad schedule {short_repr(text)}: give text such as '0 22 * * FRI' or '2027-12-24'")
+    # A bare number is more likely an unfinished cron expression than a count of seconds, so it is left to fail.
+    if dialect is not None or text.strip().isdigit():
+        return Cron(text, dialect=dialect)
+    if "FREQ=" in text.upper():
+        return Recurrence(text)
+    with suppress(BadInput):
+        return Once(text)
+    period = text.strip().lower().removeprefix("@").removeprefix("every").strip()
+    try:
+        parse_duration(period)
+    except BadInput:
+        return OnCalendar(text) if is_calendar_event(text) else Cron(text)
+    return Every(period)
 
 
 def _probably_meant(value: Any) -> str | None:

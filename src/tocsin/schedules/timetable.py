@@ -51,10 +51,15 @@ class Timetable(WallClockSchedule):
 
     @property
     def _time_texts(self) -> list[str]:
-        return [time_of_day(second) for second in self._pattern.times.starts]
+        return [time_of_day(at.hour * 3600 + at.minute * 60 + at.second) for at in self.times]
 
     def _traits(self) -> Traits:
-        return Traits(is_storable=isinstance(self.days, StorableDays))
+        if not isinstance(self.days, StorableDays):
+            return Traits(is_storable=False)
+        return Traits(beyond_release_1_0=self.days.beyond_release_1_0())
+
+    def _warnings(self) -> list[str]:
+        return self.days.warnings() if isinstance(self.days, StorableDays) else []
 
     def _words(self) -> str:
         days = self.days.words() if isinstance(self.days, StorableDays) else f"on days chosen by {_name(self.days)}"

@@ -1,7 +1,7 @@
 """Pieces of English for `describe`. Names are spelt out here because `calendar`'s follow the locale."""
 
 from collections.abc import Callable, Iterable, Sequence
-from datetime import datetime, time
+from datetime import date, datetime, time
 from itertools import groupby
 
 from tocsin._util.times import parse_zone
@@ -54,12 +54,16 @@ def time_of_day(second: int) -> str:
     return _clock(time(second // 3600, second // 60 % 60, second % 60))
 
 
+def date_in_words(day: date) -> str:
+    return f"{day.day} {MONTHS[day.month - 1]} {day.year}"
+
+
 def moment_in_words(moment: datetime, tz: str | None) -> str:
     """A date and time as the clocks in `tz` show it. With no zone to name, an aware one is marked as UTC."""
     if moment.tzinfo and tz:
         moment = moment.astimezone(parse_zone(tz))
     marker = " UTC" if moment.tzinfo and not tz else ""
-    return f"{moment.day} {MONTHS[moment.month - 1]} {moment.year} at {_clock(moment.time())}{marker}"
+    return f"{date_in_words(moment)} at {_clock(moment.time())}{marker}"
 
 
 def _clock(reading: time) -> str:

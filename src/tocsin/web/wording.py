@@ -3,14 +3,15 @@
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
 from tocsin._util.times import from_micros, parse_zone
-from tocsin.errors import TocsinError
+from tocsin.errors import BadInput, TocsinError
 from tocsin.model.queues import served_text
 from tocsin.model.records import args_were_erased
-from tocsin.schedules import Schedule
+from tocsin.schedules import Schedule, read_windows
 
 # What a page says after a change. Only the key travels in the link, so no link can put words on a page.
 NOTICES = {
@@ -88,6 +89,9 @@ def options(policy: object) -> list[tuple[str, str]]:
         return value if isinstance(value, str) else json.dumps(value)
 
     given = policy if isinstance(policy, dict) else {"unreadable": policy}
+    if windows := given.get("blackout"):
+        with suppress(BadInput):
+            given = given | {"blackout": "; ".join(window.describe() for window in read_windows(windows))}
     return [(name, text(value)) for name, value in given.items() if value not in (None, [], {})]
 
 

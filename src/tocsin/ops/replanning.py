@@ -1,0 +1,29 @@
+"""Planned runs are stored as instants, which an update of the zone data or of the holidays may make wrong."""
+
+from functools import lru_cache
+
+from tocsin._util.times import from_micros
+from tocsin.errors import TocsinError
+from tocsin.model.records import stored_schedule
+from tocsin.ops.unit_of_work import UnitOfWork
+from tocsin.schedules import bind, traits
+from tocsin.store import planned
+
+
+def replan_moved(work: UnitOfWork) -> None:
+    """Have those jobs reviewed whose planned run is not the next occurrence by this process's data."""
+
+    @lru_cache(maxsize=4096)
+    def is_next(text: str, zone: str, origin: int | None, at: int) -> bool:
+        schedule = bind(stored_schedule(text), zone, None if origin is None else from_micros(origin))
+        return schedule.next_after(from_micros(min(work.now, at - 1))) == from_micros(at)
+
+    def has_moved(row: planned.Planned) -> bool:
+        try:
+            kind = traits(stored_schedule(row.schedule))
+            origin = row.origin if kind.counts_from_origin else None
+            return not kind.fixed_delay and not is_next(row.schedule, row.tz, origin, row.at)
+        except (TocsinError, ValueError):  # its own review will say so
+            return False
+
+    work.lock_jobs([row.job for row in planned.by_outside_rules(work.db) if has_moved(row)])
