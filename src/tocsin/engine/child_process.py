@@ -1,6 +1,7 @@
 """The option `process`, in the parent: starts `child_main`, answers its calls and waits for its outcomes."""
 
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -25,7 +26,7 @@ from tocsin.handlers.signals import Fail
 from tocsin.rules.outcomes import Outcome
 from tocsin.store.urls import as_text
 
-WATCH_SECONDS = 0.05
+WATCH_MILLISECONDS = 50
 EXIT_SECONDS = 10.0  # for a child's teardown, threads and exit hooks
 SPARE_SECONDS = 300.0  # a warm child that has not been needed for so long, while others were, exits
 # With the parent's path from the start, so that a file in the current folder shadows no module that we need.
@@ -108,6 +109,8 @@ class Child:
         loggers, self._log_handlers = describe_loggers()
         self._start: Start | None = _start(env, loggers)
         self._pipe, theirs = Pipe()
+        self._readable = select.poll()  # the pipe's own `poll` builds a selector at each call
+        self._readable.register(self._pipe, select.POLLIN)
         flags = [*["-O"] * sys.flags.optimize, *(f"-W{option}" for option in sys.warnoptions)]
         with theirs:
             self._process = subprocess.Popen(
@@ -162,7 +165,7 @@ class Child:
             os.killpg(self._process.pid, signal.SIGKILL)
 
     def _receive(self) -> Call | Done | None:
-        if not self._pipe.poll(WATCH_SECONDS):
+        if not self._readable.poll(WATCH_MILLISECONDS):
             if not self.is_alive and not self._pipe.poll():  # a process that it forked holds the pipe open
                 raise EOFError
             return None

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Iterator
 
 from tocsin.ops.logs import LogPart
@@ -9,6 +10,7 @@ from tocsin.ops.logs import LogPart
 DEFAULT_SIZE = 256 * 1024
 MAX_PIECE = 32 * 1024
 PIECES_AT_ONCE = 32
+TURN_SECONDS = 0.0002
 
 
 class LogBuffer:
@@ -21,6 +23,7 @@ class LogBuffer:
         self._tail = bytearray()
         self._end = 0
         self._is_private = False
+        self._turn_ends = 0.0
         self._process = os.getpid()
         self._lock = threading.RLock()  # a signal handler or a finalizer may log too
 
@@ -40,6 +43,10 @@ class LogBuffer:
             self._end += len(data)
             if len(self._tail) > self._size:
                 del self._tail[: len(self._head) - self._size]
+        if self._end > self._size and time.monotonic() > self._turn_ends:
+            # A thread that floods its log would make every other wait 5 ms for the GIL, after each statement.
+            time.sleep(0)
+            self._turn_ends = time.monotonic() + TURN_SECONDS
 
     def next_part(self) -> LogPart | None:
         """The oldest of what is kept but not yet stored."""
