@@ -1,4 +1,5 @@
 """A function that works when it is called works as a task."""
+# ruff: noqa: B008
 
 import asyncio
 import functools

@@ -1,4 +1,5 @@
 """`@app.setup`, `Depends` and async wraps."""
+# ruff: noqa: B008
 
 import asyncio
 import contextvars
@@ -373,3 +374,14 @@ def test_an_async_session_commits_or_rolls_back_and_its_pool_outlives_each_tick(
     assert tick(execute, "INSERT INTO notes VALUES (2)", True).reason == "changed its mind"
     assert tick(execute, "SELECT id FROM notes").result == [1]
     assert tick(memory.task(lambda: engine.dispose(), name="dispose")).errors == []
+
+
+def get_mailer(): ...
+def send_mail(mailer=Depends(get_mailer)): ...
+
+
+def test_a_child_process_never_falls_back_from_a_fake_to_the_real_provider(memory):
+    memory.task(send_mail, process=True).enqueue()
+    with override(memory, get_mailer, None):
+        (run,) = memory.tick()
+    assert (run.state, "override of get_mailer" in run.reason) == ("failed", True)

@@ -19,7 +19,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pydantic import AliasChoices, AliasPath, Base64Bytes, BaseModel, Field, RootModel, field_serializer
 
-from tocsin import BadArguments
+from tocsin import BadInput
 
 
 class Colour(enum.Enum):
@@ -145,7 +145,6 @@ def test_any_value_of_a_type_arrives_equal_in_any_container(memory, kind):
     [
         (Request, Special(extra=1)),
         (Request | Twin, Twin(dry_run=True)),
-        (str | UUID, UUID(int=1)),
         (list[int | str | Decimal], [Decimal("1.5")]),
         (list[int] | set[int], {1}),
         (bytes, b"\xff"),
@@ -153,7 +152,7 @@ def test_any_value_of_a_type_arrives_equal_in_any_container(memory, kind):
     ],
 )
 def test_a_value_that_would_arrive_as_another_is_refused(memory, annotation, value):
-    with pytest.raises(BadArguments, match=r"would not arrive as it was given|not JSON"):
+    with pytest.raises(BadInput, match=r"would not arrive as it was given|not JSON"):
         send(memory, annotation, value)
     assert memory.runs() == []
 
@@ -197,3 +196,32 @@ def test_a_jobs_arguments_and_a_machines_data_arrive_equal_too(memory):
     memory.tick()
     assert len(seen) >= 2
     assert all(seen)
+
+
+def test_a_piped_result_arrives_equal(memory):
+    seen, request = [], Request(dry_run=True)
+
+    @memory.task
+    def source():
+        return [request]
+
+    @memory.task
+    def each(one: Request | None):
+        seen.append(one)
+        return {"it": one}
+
+    @memory.task
+    def gather(all: list[dict[str, Request]]):
+        seen.append(all)
+
+    memory.pipe(source, map=each, then=gather)
+    memory.pipe(source, map=(machine := memory.machine("machine", Request)))
+
+    @machine.state
+    def only(data):
+        assert data == request
+
+    source.enqueue()
+    runs = memory.tick()
+    assert (runs[0].result, [run.state for run in runs]) == ([{"dryRun": True}], ["succeeded"] * 4)
+    assert seen == [request, [{"it": request}]]

@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from contextvars import Context, ContextVar
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,7 @@ app = Scheduler()
 app.task(name="echo")(lambda text="": text)
 """
 TRY_TO_READ = "try: app.jobs()\nexcept StoreError as error: print(error)"
+tenant = ContextVar("tenant")
 on_sqlite = pytest.mark.parametrize("database", ["sqlite"])
 
 
@@ -27,7 +29,16 @@ def migrate(store, *flags, code=0):
     return result.output
 
 
+def enqueue_with_a_variable(app):
+    app.propagate(tenant)
+    with_tenant = Context()
+    with_tenant.run(tenant.set, "acme")
+    with_tenant.run(app.enqueue, "echo")
+
+
 CALLS = {
+    "a propagated variable": enqueue_with_a_variable,
+    "*args": lambda app: app.enqueue("add", {"*numbers": [1, 2]}),
     "a run's queue": lambda app: app.enqueue("echo", queue="mail"),
     "a run's jitter": lambda app: app.enqueue("echo", retry=Retry(jitter=0.1)),
     "expires": lambda app: app.enqueue("echo", expires="1h"),

@@ -94,7 +94,8 @@ def _load(attempt: Attempt) -> Outcome | tuple[Sequence[object], dict[str, Any]]
     if "variables" in notes and attempt.app is not None:
         attempt.app.propagation.restore(run)
     try:
-        args, kwargs = arguments.load(run.args, attempt.policy.keep_args == "never", notes.get("positional") or 0)
+        text = arguments.from_result(run.args) if run.kind == "piped" and run.args else run.args
+        args, kwargs = arguments.load(text, attempt.policy.keep_args == "never", notes.get("positional") or 0)
     except BadInput as error:
         return Outcome("unfit", arguments.schema, reason=str(error), error=str(error))
     except Exception as error:  # from a validator of the user's

@@ -141,15 +141,14 @@ class Runner:
 
     def _run(self, attempt: Attempt) -> None:
         try:
+            if attempt.policy.process:
+                invoke.setups_of(attempt).refuse_overrides(attempt.entry.handler.arguments.needs.values())
             outcome = self._refusal(attempt) or (
                 self._children.run(attempt)
                 if attempt.policy.process
                 else contextvars.Context().run(invoke.call, attempt, self.event_loop)
             )
-        except (
-            OSError,
-            CannotRun,
-        ) as error:  # no child process, thread or loop; a handler's own errors do not get here
+        except (OSError, CannotRun) as error:  # no process, thread or loop; a handler's errors do not get here
             self._hand_back([attempt], error)
             return
         except BaseException as error:

@@ -19,7 +19,7 @@ from tocsin._util.sizes import Sizes
 from tocsin._util.validation import explain
 from tocsin.errors import BadArguments, BadInput, short_repr
 from tocsin.handlers.providers import Need, fastapi_marker_of, marker_of, need_of
-from tocsin.handlers.round_trip import RoundTrip, are_equal
+from tocsin.handlers.round_trip import RoundTrip, are_equal, as_read
 from tocsin.handlers.signatures import VARIADIC, read_signature
 from tocsin.model.definitions import FIRST
 
@@ -170,7 +170,7 @@ class Arguments:
         self, text: str | None, secret: bool = False, positional: int = 0
     ) -> tuple[Sequence[object], dict[str, Any]]:
         """A job can make `secret` the arguments of a task whose own are not. A `Need` stands for what it supplies."""
-        if text == "{}" and not self._signature.parameters:
+        if text == "{}" and not self.names and not self.needs:
             return (), {}
         if text is None:
             raise BadArguments(f"the arguments of {self._task!r} were erased")
@@ -192,6 +192,15 @@ class Arguments:
             *(kwargs.pop(p.name, p.default) for p in self._in_order[:leading] if p.name not in left_out),
             *extra,
         ], kwargs
+
+    def from_result(self, text: str) -> str:
+        """The arguments of a piped run hold a result, which has its models' fields under the names that they write."""
+        self._refresh()
+        if not any(self._round_trip(name).reads_other_names for name in self._hints):
+            return text
+        given = json.loads(text)
+        hints = {FIRST: self._hints.get(self.names[0])} | self._hints if self.names else {}
+        return json.dumps({name: as_read(value, hints.get(name)) for name, value in given.items()})
 
     @property
     def schema(self) -> str:

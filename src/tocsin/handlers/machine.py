@@ -15,7 +15,7 @@ from tocsin.errors import BadArguments, BadInput, short_repr, unknown
 from tocsin.handlers.arguments import Arguments, args_text
 from tocsin.handlers.context import current, current_attempt
 from tocsin.handlers.handler import Handler, MachineCheckpoint, is_async
-from tocsin.handlers.round_trip import RoundTrip
+from tocsin.handlers.round_trip import RoundTrip, as_read
 from tocsin.handlers.signals import Await, Continue, Fail, InputSchema, input_schema
 from tocsin.handlers.tasks import Task
 from tocsin.model.definitions import FIRST, TAKES_WHOLE
@@ -52,6 +52,10 @@ class _ModelArguments(Arguments):
             if self._model.model_config.get("extra") != "allow":
                 raise BadArguments(f"bad arguments for {self._task!r}: {unknown('field', name, self.names)}")
         return super().dump(args, sizes)
+
+    def from_result(self, text: str) -> str:
+        values = json.loads(text)
+        return json.dumps(as_read(values.get(FIRST, values), self._model)) if self._whole.reads_other_names else text
 
     def _encode(self, args: object) -> object:
         return args

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from enum import Enum
-from typing import Any
+from types import NoneType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, RootModel, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
@@ -21,7 +22,9 @@ class RoundTrip:
     def __init__(self, annotation: Any) -> None:
         # In a list, since a model's own adapter takes no config.
         self._adapter: TypeAdapter[Any] = TypeAdapter(list[annotation], config=ConfigDict(arbitrary_types_allowed=True))
-        self._has_any = _has_any(self._adapter.core_schema)
+        parts = [*_parts(self._adapter.core_schema)]
+        self._has_any = any(part.get("type") == "any" or part.get("extra_fields_behavior") == "allow" for part in parts)
+        self.reads_other_names = any(part.get("validation_alias") != part.get("serialization_alias") for part in parts)
 
     def allows(self, value: object) -> bool:
         """As it is, with no conversion."""
@@ -61,6 +64,38 @@ def are_equal(one: object, other: object) -> bool:
         return False
 
 
+def as_read(plain: Any, annotation: Any) -> Any:
+    """JSON that a model wrote, with each field that has a `serialization_alias` under a name that the model reads."""
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if not isinstance(plain, dict | list) or annotation is None:
+        return plain
+    if origin in (Annotated, Union, UnionType):
+        kind, *others = parts[:1] if origin is Annotated else [part for part in parts if part is not NoneType]
+        return plain if others else as_read(plain, kind)  # of two models, either may have written it
+    if isinstance(annotation, type) and issubclass(annotation, RootModel):
+        return as_read(plain, annotation.model_fields["root"].annotation)
+    if isinstance(plain, list):
+        kinds = parts if origin is tuple and len(parts) == len(plain) and ... not in parts else parts[:1] * len(plain)
+        return [*map(as_read, plain, kinds)] if kinds else plain
+    if origin is not None:
+        return {key: as_read(item, parts[1]) for key, item in plain.items()} if len(parts) == 2 else plain
+    fields = getattr(annotation, "__pydantic_fields__", {})
+    written = {field.serialization_alias or name: name for name, field in fields.items()}
+    read = {key: item for key, item in plain.items() if key not in written}
+    for key, name in written.items():
+        if key in plain:
+            _put(read, fields[name].validation_alias or name, as_read(plain[key], fields[name].annotation))
+    return read
+
+
+def _put(plain: dict[Any, Any], alias: str | AliasPath | AliasChoices, value: object) -> None:
+    alias = alias.choices[0] if isinstance(alias, AliasChoices) else alias
+    *path, last = alias.path if isinstance(alias, AliasPath) else [alias]
+    for key in path:
+        plain = plain.setdefault(key, {})
+    plain[last] = value
+
+
 def _plain(value: object) -> object:
     return to_jsonable_python(value, round_trip=True)
 
@@ -87,13 +122,7 @@ def _by_field(value: Any) -> Any:
         known = getattr(type(value), "__pydantic_fields__", {})
         plain: dict[Any, Any] = {}
         for name, item in fields.items():
-            alias = known[name].validation_alias if name in known else None
-            alias = alias.choices[0] if isinstance(alias, AliasChoices) else alias
-            *path, last = alias.path if isinstance(alias, AliasPath) else [alias or name]
-            place = plain
-            for key in path:
-                place = place.setdefault(key, {})
-            place[last] = _by_field(item)
+            _put(plain, (name in known and known[name].validation_alias) or name, _by_field(item))
         return plain
     if isinstance(value, Mapping):
         return {key: _by_field(item) for key, item in value.items()}
@@ -120,10 +149,9 @@ def _same(given: Any, rebuilt: Any, has_any: bool) -> bool:
     return cannot_compare and type(given) is type(rebuilt) and not isinstance(given, Enum)
 
 
-def _has_any(schema: object) -> bool:
+def _parts(schema: object) -> Iterator[Mapping[str, Any]]:
     if isinstance(schema, Mapping):
-        parts = (part for key, part in schema.items() if key not in ("serialization", "default"))
-        return (
-            schema.get("type") == "any" or schema.get("extra_fields_behavior") == "allow" or any(map(_has_any, parts))
-        )
-    return isinstance(schema, list | tuple) and any(map(_has_any, schema))
+        yield schema
+        schema = [part for key, part in schema.items() if key not in ("serialization", "default")]
+    for part in schema if isinstance(schema, list | tuple) else ():
+        yield from _parts(part)

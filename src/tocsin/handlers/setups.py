@@ -3,15 +3,16 @@
 import os
 import threading
 from asyncio import CancelledError
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import Context
 from typing import Any
 
 from tocsin._util.log import log
 from tocsin._util.loops import CannotRun, GetLoop, OwnLoop, run_here
 from tocsin.errors import BadInput, Conflict, short_repr
-from tocsin.handlers.providers import Provider, key_of
+from tocsin.handlers.providers import Need, Provider, key_of
 from tocsin.handlers.scope import Scope
+from tocsin.handlers.signals import Fail
 
 
 class Setups:
@@ -41,6 +42,14 @@ class Setups:
         if self._users and self._process == os.getpid():
             raise Conflict(f"the setup {provider.name} comes too late: register it before the scheduler starts")
         self._providers[key_of(function)] = provider
+
+    def refuse_overrides(self, needs: Iterable[Need]) -> None:
+        """For an attempt in a child process, where a test would otherwise reach the real thing in silence."""
+        unseen = [*self._providers.values(), *(need.provider for need in needs)] if self.overrides else []
+        for provider in unseen:
+            if key_of(provider.function) in self.overrides:
+                raise Fail(f"the override of {provider.name} cannot follow this task into a child process")
+            unseen += [need.provider for need in provider.needs.values()]
 
     def enter(self, loop: GetLoop | None = None) -> None:
         """All or none. It blocks, so it cannot be called on the handlers' loop."""
