@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core.core_schema import DecimalSchema, WithDefaultSchema
+from pydantic_core.core_schema import DecimalSchema, JsonOrPythonSchema, WithDefaultSchema
 
 from tocsin.errors import short_repr
 
@@ -36,6 +36,11 @@ class _Generator(GenerateJsonSchema):
         plain = schema.copy()
         plain.pop("multiple_of", None)  # in floats, 1.15 is no multiple of 0.05
         return super().decimal_schema(plain) | {DECIMAL: limits | forms}
+
+    def json_or_python_schema(self, schema: JsonOrPythonSchema) -> dict[str, Any]:
+        """Pydantic marks a `SecretStr` as a password, but a `Secret[T]` shows only in how it is written."""
+        writer = getattr(dict(schema.get("serialization", {})).get("function"), "__name__", "")
+        return super().json_or_python_schema(schema) | (SECRET if writer == "_serialize_secret" else {})
 
     def default_schema(self, schema: WithDefaultSchema) -> dict[str, Any]:
         published = super().default_schema(schema)

@@ -12,6 +12,7 @@ from tocsin._util.schemas import SECRET, STARS, is_secret, resolved
 MIN_LENGTH = 4  # a shorter value, such as "1" or "yes", is all over any text
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,200}:)([^\s/@]{1,500})@")
 _UNFINISHED_URL = re.compile(r":(?:/|//[^\s/@]{0,700})?\Z")
+Path = list[str | int | None]  # into a JSON value: names and places, where none stands for any
 
 # Those of the whole process, such as a web token that it has made.
 process_secrets: set[str] = set()
@@ -67,6 +68,38 @@ def masked(args: Any, schema: Mapping[str, Any]) -> Any:
         return value
 
     return through(args, schema)
+
+
+def secret_paths(schema: Mapping[str, Any]) -> list[Path]:
+    """Where the schema has passwords. It stays meaningful when the schema has changed."""
+
+    def within(part: Any, above: tuple[int, ...]) -> Iterator[Path]:
+        if not isinstance(part, dict):
+            return
+        whole = resolved(part, schema)
+        # A model that holds itself has no end of paths, so it counts as a whole.
+        if is_secret(whole) or "contentSchema" in whole or id(part) in above:
+            yield []
+            return
+        above = (*above, id(part))
+        for option in (*whole.get("anyOf", ()), *whole.get("oneOf", ())):
+            yield from within(option, above)
+        unnamed = whole.get("items"), whole.get("additionalProperties"), *whole.get("patternProperties", {}).values()
+        placed = (*whole.get("properties", {}).items(), *enumerate(whole.get("prefixItems", ())))
+        for key, inner in (*placed, *((None, each) for each in unnamed)):
+            yield from ([key, *path] for path in within(inner, above))
+
+    return [*within(schema, ())]
+
+
+def masked_at(value: Any, path: Path) -> Any:
+    if not path:
+        return value if value is None else STARS
+    if isinstance(value, dict):
+        return {key: masked_at(item, path[1:]) if path[0] in (None, key) else item for key, item in value.items()}
+    if isinstance(value, list):
+        return [masked_at(item, path[1:]) if path[0] in (None, at) else item for at, item in enumerate(value)]
+    return value
 
 
 def texts_starred(value: Any, shown: Any) -> Iterator[str]:

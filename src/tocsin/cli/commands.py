@@ -6,6 +6,7 @@ from typer import BadParameter, Exit, Option, Typer
 from typer.core import TyperGroup
 
 from tocsin.cli import (
+    editing,
     explaining,
     importing,
     job_changes,
@@ -13,6 +14,7 @@ from tocsin.cli import (
     mcp,
     migrating,
     pausing,
+    retrying,
     run_changes,
     run_logs,
     running,
@@ -84,8 +86,12 @@ for command in (
     run_changes.enqueue,
     pausing.pause,
     pausing.resume,
-    run_changes.cancel,
-    run_changes.retry,
+    editing.edit,
+    editing.reset,
+    retrying.cancel,
+    retrying.retry,
+    retrying.cancel_many,
+    retrying.retry_many,
     job_changes.backfill,
     run_changes.provide,
     job_changes.approve,

@@ -62,4 +62,5 @@ def reject(app: "Scheduler", job: options.JobName, actor: options.Actor = None) 
 
 def outlook(job: "Job") -> str:
     due = f", next due at {when(job.next_run_at, job.tz)}" if job.state == "active" and job.next_run_at else ""
-    return f"Job {job.name} is {job.state.replace('_', ' ')}{due}."
+    end = f" until {when(job.paused_until, job.tz)}" if job.paused_until else ""
+    return f"Job {job.name} is {job.state.replace('_', ' ')}{end}{due}."

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 from typer import Argument, Exit, Option
 
 from tocsin.cli import options
+from tocsin.cli import run_filters as only
+from tocsin.cli.editing import say_overrides
 from tocsin.cli.exits import FAILURE
 from tocsin.cli.output import counted, say, say_json, say_records, say_table, span, state, when
 from tocsin.cli.targets import queries
-from tocsin.errors import StoreError
+from tocsin.errors import BadInput, StoreError
 
 if TYPE_CHECKING:
     from tocsin.model.records import Run
@@ -59,6 +61,10 @@ def jobs(
         say_table(
             ["JOB", "STATE", "SCHEDULE", "ZONE", "NEXT", "TASK", "GROUP", "PRINCIPAL", "REASON", "ARGUMENTS"], rows
         )
+        for job in found:
+            if job.overrides:
+                say(f"\nJob {job.name} is overridden.")
+                say_overrides(job)
 
 
 def runs(
@@ -66,9 +72,15 @@ def runs(
     job: OneJob = None,
     only_state: State = None,
     task: Task = None,
-    queue: Annotated[str | None, Option(metavar="NAME", help="Only those in this queue.")] = None,
-    tag: Annotated[str | None, Option(metavar="TEXT", help="Only those with this tag.")] = None,
-    parent: Annotated[int | None, Option(metavar="RUN_ID", help="Only this run's children.")] = None,
+    queue: only.Queue = None,
+    tag: only.Tag = None,
+    key: only.Key = None,
+    host: only.Host = None,
+    since: only.Since = None,
+    until: only.Until = None,
+    search: only.Search = None,
+    parent: only.Parent = None,
+    of_job: only.Job = None,
     before: Annotated[str | None, Option(metavar="RUN_ID|T|now", help="Only those before this run or time.")] = None,
     limit: options.Limit = 100,
     as_json: options.Json = False,
@@ -78,9 +90,11 @@ def runs(
 
     now = from_micros(queries(app).now() + 1)
     end = now if before and before.strip().lower() == "now" else before
-    found = app.runs(
-        job=job, task=task, state=cast(Any, only_state), limit=limit, before=end, parent=parent, queue=queue, tag=tag
-    )
+    if job is not None and of_job is not None:
+        raise BadInput("give the job's name once")
+    filters: dict[str, Any] = {"task": task, "state": only_state, "queue": queue, "tag": tag, "key": key, "host": host}
+    filters |= {"since": since, "until": until, "search": search, "parent": parent}
+    found = app.runs(job if of_job is None else of_job, limit=limit, before=end, **filters)
     if as_json:
         say_records(found)
     elif not found:

@@ -1,9 +1,13 @@
 """The arguments and options that several commands share."""
 
 import getpass
+from datetime import datetime, timedelta
 from typing import Annotated
 
 from typer import Argument, Option
+
+from tocsin._util.times import parse_datetime, parse_duration
+from tocsin.errors import BadInput
 
 Targets = Annotated[
     list[str] | None,
@@ -39,6 +43,9 @@ Limit = Annotated[int, Option("--limit", "-n", min=1, metavar="N", help="List at
 Actor = Annotated[
     str | None, Option("--actor", metavar="NAME", help="Who the audit trail names. Default: your user name.")
 ]
+For = Annotated[str | None, Option("--for", metavar="DURATION", help="End by itself after this long.")]
+Until = Annotated[str | None, Option("--until", metavar="T", help="End by itself at this ISO 8601 time.")]
+Reason = Annotated[str | None, Option("--reason", metavar="TEXT", help="Why, for whoever sees it next.")]
 JobName = Annotated[str, Argument(metavar="JOB", help="The job's name.")]
 RunId = Annotated[int, Argument(metavar="RUN_ID", help="The run's id.")]
 
@@ -49,3 +56,16 @@ def who(actor: str | None) -> str:
         return actor or getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
         return "cli"
+
+
+def end(lasts: str | None, until: str | None) -> timedelta | datetime | None:
+    """From `--for` and `--until`."""
+    if lasts is not None and until is not None:
+        raise BadInput("give --for or --until, not both")
+    return (
+        parse_duration(lasts, "--for")
+        if lasts is not None
+        else None
+        if until is None
+        else parse_datetime(until, "--until")
+    )

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -37,14 +38,19 @@ def pause(
     wait: Annotated[
         bool, Option("--wait", help="Wait until the queue, task or host has nothing running, however long it takes.")
     ] = False,
+    lasts: options.For = None,
+    until: options.Until = None,
+    reason: options.Reason = None,
     actor: options.Actor = None,
 ) -> None:
     """Keep jobs from starting scheduled runs, or a queue, task or host from starting any run."""
     held = _held(job, group, everything, queue=queue, task=task, host=host)
     if wait and not held:
         raise BadInput("--wait goes with --queue, --task or --host")
-    _switch(app.pause, app.pause_all, job, group, held, actor)
-    say(outlook(app.get_job(job)) if job else f"Paused {_many(group, held)}.")
+    terms: dict[str, Any] = {"until": options.end(lasts, until), "reason": reason}
+    _switch(partial(app.pause, **terms), partial(app.pause_all, **terms), job, group, held, actor)
+    end = f" for {lasts}" if lasts else f" until {until}" if until else ""
+    say(outlook(app.get_job(job)) if job else f"Paused {_many(group, held)}{end}.")
     if host is not None:
         _warn_if_absent(app, host)
     if wait:

@@ -23,12 +23,15 @@ Wait = Annotated[bool, Option("--wait", help="Wait for the run to finish, and ex
 def trigger(
     app: "Scheduler",
     job: options.JobName,
+    pairs: Pairs = None,
+    document: Document = None,
     wait: Wait = False,
     as_json: options.Json = False,
     actor: options.Actor = None,
 ) -> None:
-    """Run a job now, on top of its schedule."""
-    _report(app, app.run_now(job, actor=who(actor)), as_json, wait)
+    """Run a job now, on top of its schedule. NAME=VALUE changes an argument for this run."""
+    args = read_values(pairs, document, queries(app).schema_of_job(job))
+    report(app, app.run_now(job, args=args, actor=who(actor)), as_json, wait)
 
 
 def enqueue(
@@ -53,6 +56,7 @@ def enqueue(
     max_wait: Annotated[str | None, Option(metavar="DURATION", help="The longest that --debounce puts it off.")] = None,
     wait: Wait = False,
     as_json: options.Json = False,
+    actor: options.Actor = None,
 ) -> None:
     """Add one run of a task."""
     schemas = {published.name: published.schema for published in app.tasks()}
@@ -61,7 +65,7 @@ def enqueue(
     args = read_values(pairs, document, schemas[task])
     given: dict[str, Any] = {"at": at, "delay": delay, "priority": priority, "key": key, "queue": queue}
     given |= {"timeout": timeout, "retry": _read_retry(attempts), "expires": expires, "tags": tags or None}
-    _report(app, app.enqueue(task, args, debounce=debounce, max_wait=max_wait, **given), as_json, wait)
+    report(app, app.enqueue(task, args, debounce=debounce, max_wait=max_wait, actor=who(actor), **given), as_json, wait)
 
 
 def _read_retry(text: str | None) -> object:
@@ -72,37 +76,22 @@ def _read_retry(text: str | None) -> object:
         raise BadInput(f"bad --retry {short_repr(text)}: {advice}") from None
 
 
-def cancel(app: "Scheduler", run_id: options.RunId, as_json: options.Json = False, actor: options.Actor = None) -> None:
-    """Cancel a run, or tell it to stop if it has started."""
-    run = app.cancel(run_id, actor=who(actor))
-    _report(app, run, as_json)
-    if run.state == "running" and not as_json:
-        say("It has been told to stop, and shows as running until it has.")
-
-
-def retry(
-    app: "Scheduler",
-    run_id: options.RunId,
-    wait: Wait = False,
-    as_json: options.Json = False,
-    actor: options.Actor = None,
-) -> None:
-    """Give a failed, cancelled or skipped run fresh attempts."""
-    _report(app, app.retry(run_id, actor=who(actor)), as_json, wait)
-
-
 def provide(
     app: "Scheduler",
     run_id: options.RunId,
     pairs: Pairs = None,
     document: Document = None,
+    question: Annotated[
+        str | None, Option(metavar="ID", help="As `tocsin show` gives it. Refuses if that is no longer what is asked.")
+    ] = None,
     wait: Wait = False,
     as_json: options.Json = False,
     actor: options.Actor = None,
 ) -> None:
     """Give a run the input that it awaits."""
-    values = read_values(pairs, document, app.get_run(run_id).fields or {})
-    _report(app, app.provide(run_id, values, actor=who(actor)), as_json, wait)
+    run = app.get_run(run_id)
+    values = read_values(pairs, document, run.fields or {})
+    report(app, app.provide(run_id, values, question=question or run.question, actor=who(actor)), as_json, wait)
 
 
 def _say_what_holds_it_up(app: "Scheduler", run: "Run") -> None:
@@ -118,7 +107,7 @@ def _say_what_holds_it_up(app: "Scheduler", run: "Run") -> None:
             say(f"The {kind} {name} is paused, so the run waits for `tocsin resume --{kind}`.", err=True)
 
 
-def _report(app: "Scheduler", run: "Run", as_json: bool, wait: bool = False) -> None:
+def report(app: "Scheduler", run: "Run", as_json: bool, wait: bool = False) -> None:
     from tocsin.model import records
 
     if run.state == "pending":

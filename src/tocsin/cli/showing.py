@@ -40,7 +40,9 @@ def show(
         if value not in (None, ""):
             say(f"{label + ':':<15}{_hanging(str(value))}")
     if run.state == "awaiting_input":
-        _say_section(f"Awaits (tocsin provide {run.id} NAME=VALUE ...)", _fields(run.fields or {}))
+        _say_section(
+            f"Awaits (tocsin provide {run.id} --question {run.question} NAME=VALUE ...)", _fields(run.fields or {})
+        )
     for number, error in enumerate(run.errors, 1):
         _say_section(f"Error {number} of {len(run.errors)}", error)
     if run.output:
@@ -93,6 +95,7 @@ def _facts(run: "Run", zone: str) -> dict[str, object]:
         "Reason": run.reason,
         "Missed": f"{run.missed:,} occurrences" if run.missed > 1 else None,
         "Scheduled for": when(run.scheduled_for, zone),
+        "Enqueued": when(run.enqueued_at, zone) if run.enqueued_at != run.scheduled_for else None,
         "Due": when(run.due_at, zone) if run.due_at != run.scheduled_for else None,
         "Started": when(run.started_at, zone),
         "Finished": when(run.finished_at, zone),

@@ -13,8 +13,9 @@ from tocsin.guard.quota import Quota
 from tocsin.guard.refusals import Refused, refusing
 from tocsin.guard.requests import Request
 from tocsin.model.definitions import define_job
+from tocsin.model.pauses import Terms
 from tocsin.model.rows import DAWN, MINUTE, JobRow, RunRow, dumps, loads
-from tocsin.ops import approval
+from tocsin.ops import approval, pauses
 from tocsin.ops import jobs as job_ops
 from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.rules import planning
@@ -72,7 +73,7 @@ def create(work: UnitOfWork, request: Request, limits: Limits, guard: Mapping[st
 def pause(work: UnitOfWork, principal: str, name: str) -> JobRow:
     job = _lock_own(work, principal, name)
     if job.state not in ENDED:
-        job_ops.pause(work, [job.name], CALLER, f"paused by {principal}", principal)
+        pauses.pause(work, [job.name], CALLER, Terms(principal))
     return job
 
 
@@ -90,7 +91,7 @@ def resume(work: UnitOfWork, principal: str, name: str, limits: Limits) -> JobRo
         quota.count_resumption()
         if job.state == "paused":
             _forgo_late_run(work, job, limits)
-        job_ops.resume(work, [job.name], [CALLER], principal)
+        pauses.resume(work, [job.name], [CALLER], principal)
     return job
 
 

@@ -41,7 +41,7 @@ class Facts:
     instances: list[InstanceRow] = field(default_factory=list)
     self_reports: dict[int, list[Finding]] = field(default_factory=dict)  # by instance: what it finds with itself
     manifests: dict[int, Manifest] = field(default_factory=dict)  # by live instance; read only if work has waited
-    all_paused: bool = False
+    all_paused: str | None = None  # says so, with any end and reason
     holds: list[HoldRow] = field(default_factory=list)
     overdue: list[str] = field(default_factory=list)
     jobs: list[JobRow] = field(default_factory=list)  # those that may be in trouble

@@ -28,6 +28,8 @@ WARNINGS = (
     "task_paused",
     "host_paused",
     "job_paused",
+    "override_invalid",
+    "job_overridden",
     "job_failing",
     "job_retrying",
     "job_skipping",

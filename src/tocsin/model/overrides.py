@@ -47,6 +47,11 @@ def first_end(job: JobRow) -> int | None:
     return min((each.until for each in overrides_of(job) if each.until is not None), default=None)
 
 
+def as_of(job: JobRow, now: int) -> int:
+    """Time stands still for a job at the end of an override until that is lifted, so it plans nothing beyond it."""
+    return now if (end := first_end(job)) is None else min(now, end - 1)
+
+
 def in_force(job: JobRow) -> Definition:
     return Definition._make(getattr(job, name) for name in Definition._fields)
 

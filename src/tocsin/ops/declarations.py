@@ -3,9 +3,10 @@
 from collections.abc import Collection
 
 from tocsin.model.definitions import Definition, Manifest
+from tocsin.model.overrides import declaration_of, overrides_of
 from tocsin.model.policy import load_policy
 from tocsin.model.rows import InstanceRow, TaskRow
-from tocsin.ops import differences, pools
+from tocsin.ops import differences, pools, secrets
 from tocsin.ops import jobs as job_ops
 from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.ops.upgrading import require_finished
@@ -37,6 +38,7 @@ def publish_missing(work: UnitOfWork, program: str, manifest: Manifest) -> None:
     missing = manifest.jobs.keys() - jobs.existing(work.db, manifest.jobs.keys())
     work.load_tasks(manifest.tasks.keys())
     _publish(work, {name: task for name, task in manifest.tasks.items() if work.task(name) is None})
+    secrets.remember(work.db, [(name, task[0]) for name, task in manifest.tasks.items()])
     pools.publish(work, manifest.pools, replace=False)
     job_ops.lock_for(work, [manifest.jobs[name] for name in missing])
     for name in sorted(missing - work.jobs.keys()):
@@ -69,7 +71,8 @@ def reconcile(
         name
         for name, (definition, program) in winners.items()
         if (job := stored.get(name)) is None
-        or (job_ops.definition_of(job), job.program) != (definition, program)
+        or (declaration_of(job), job.program) != (definition, program)
+        or overrides_of(job)  # its task may have changed under them
         or job.state == "retired"
         # What a callable does may have changed under the same name, and a parked job deserves another try.
         or (name in own and (job.is_local or (job.state == "disabled" and job.reason)))
@@ -102,6 +105,9 @@ def _publish(work: UnitOfWork, tasks: dict[str, tuple[str, str]]) -> None:
         name for name, task in tasks.items() if not (row := work.task(name)) or (row.args_schema, row.policy) != task
     ]
     before = {row.name: row for row in task_store.lock(work.db, differ)}
+    secrets.remember(
+        work.db, [(row.name, row.args_schema) for row in before.values()] + [(n, tasks[n][0]) for n in differ]
+    )
     old_queues = {name: work.policy(name, None).queue for name in differ}
     rows = []
     for name in sorted(differ):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from tocsin._util.schemas import mismatch
 from tocsin.errors import BadArguments, Conflict
@@ -40,6 +41,14 @@ def enqueue(
         return [_debounce(work, holder, added[0], placement) if placement.debounces else holder]
     _store(work, added, placement)
     return added
+
+
+def enqueue_audited(work: UnitOfWork, actor: str, task: str, **rest: Any) -> list[RunRow]:
+    """For a person's call. A program's calls are its ordinary work, and would drown the trail."""
+    stored = enqueue(work, task, **rest)
+    if stored:
+        work.add_audit(actor, "enqueue", stored[0], f"{task}, {len(stored):,} runs" if stored[1:] else task)
+    return stored
 
 
 def _new_runs(

@@ -10,16 +10,15 @@ from tocsin.model.facts import Facts, Incident
 from tocsin.model.findings import Finding, is_problem
 from tocsin.model.records import Health
 from tocsin.model.rows import FAILED, MINUTE, SKIPPED, JobRow, RunRow, loads
-from tocsin.ops import differences, queries
+from tocsin.ops import differences, pauses, queries
 from tocsin.ops.alerts import UNDELIVERED
 from tocsin.ops.declarations import manifest_of
-from tocsin.ops.jobs import ALL_PAUSED
 from tocsin.ops.reviews import up_to_date
 from tocsin.ops.unit_of_work import TransactionOptions, UnitOfWork
 from tocsin.rules.health import UNSERVED_AFTER, is_unreviewed, judge
 from tocsin.rules.job_health import CLOCK_SLACK
 from tocsin.rules.review import OVERDUE_AFTER
-from tocsin.rules.troubles import HAS_SKIPPED, KEEPS_SKIPPING, RETRYING
+from tocsin.rules.troubles import HAS_SKIPPED, KEEPS_SKIPPING, OVERRIDDEN, RETRYING
 from tocsin.store import health as store
 from tocsin.store import holds, instances, jobs, named_locks, runs
 from tocsin.store.session import Session
@@ -52,7 +51,7 @@ def read_facts(db: Session, own: OwnReport, name: str | None = None) -> Facts:
     facts.self_reports = {row.id: [Finding(*each[:3]) for each in loads(row.findings, [])] for row in facts.live}
     if own.instance_id is not None:
         facts.self_reports[own.instance_id] = [*own.findings]
-    facts.all_paused, facts.holds = named_locks.get(db, ALL_PAUSED) is not None, holds.listing(db)
+    facts.all_paused, facts.holds = (pauses.kept(db) or [None])[0], holds.listing(db)
     facts.overdue = jobs.overdue(db, now - OVERDUE_AFTER, LISTED, name)
     facts.jobs = up_to_date(db, lambda: _suspect_jobs(db, now)) if name is None else [queries.current_job(db, name)]
     facts.waiting = store.waiting(db, now, name)
@@ -68,12 +67,17 @@ def read_facts(db: Session, own: OwnReport, name: str | None = None) -> Facts:
 
 def _suspect_jobs(db: Session, now: int) -> list[JobRow]:
     found = jobs.troubled(db, now + CLOCK_SLACK, LISTED)
-    found += store.suspect_jobs(db, now, now - UNSERVED_AFTER, KEEPS_SKIPPING, LISTED)
+    troubles = (
+        range(KEEPS_SKIPPING, OVERRIDDEN),
+        range(OVERRIDDEN, 2**30),
+    )  # so that neither crowds the other out
+    found += store.suspect_jobs(db, now, now - UNSERVED_AFTER, troubles, LISTED)
     return [*{job.name: job for job in found}.values()]
 
 
 def _incidents(db: Session, now: int, job: str | None) -> list[Incident]:
-    counts = dict(store.incidents(db, now - DAY, [HAS_SKIPPED, HAS_SKIPPED | RETRYING], job, LISTED))
+    skipped = [HAS_SKIPPED | other for other in (0, RETRYING, OVERRIDDEN, RETRYING | OVERRIDDEN)]
+    counts = dict(store.incidents(db, now - DAY, skipped, job, LISTED))
     return [Incident(run, counts[run.id]) for run in reversed(runs.finished(db, counts))]
 
 

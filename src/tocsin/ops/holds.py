@@ -1,22 +1,30 @@
 """Pausing and resuming a queue, a task or a host."""
 
 from tocsin.errors import NotFound, unknown
+from tocsin.model.pauses import Terms
 from tocsin.model.rows import HoldRow
 from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.ops.upgrading import require_finished
 from tocsin.store import holds, runs, tasks
 
 
-def pause(work: UnitOfWork, kind: str, name: str, actor: str | None) -> None:
+def pause(work: UnitOfWork, kind: str, name: str, terms: Terms) -> None:
+    """Pausing again replaces the reason and the end."""
     require_finished(work, f"pausing a {kind}")
     if kind == "task" and work.task(name) is None and not runs.listing(work.db, task=name, limit=1):
         raise NotFound(unknown("task", name, [task.name for task in tasks.published(work.db)]))
-    if not any((hold.kind, hold.name) == (kind, name) for hold in holds.listing(work.db)):
-        holds.add(work.db, HoldRow(kind, name, work.now, actor))
-        work.add_audit(actor, "pause", None, f"{kind} {name}")
+    had = next((hold for hold in holds.listing(work.db) if (hold.kind, hold.name) == (kind, name)), None)
+    if had is None or (had.reason, had.ends_at) != (terms.reason, terms.until):
+        holds.put(work.db, HoldRow(kind, name, had.since if had else work.now, *terms))
+        work.add_audit(terms.actor, "pause", None, terms._replace(actor=None).after(f"{kind} {name}"))
 
 
 def resume(work: UnitOfWork, kind: str, name: str, actor: str | None) -> None:
     if holds.remove(work.db, kind, name):
         work.add_audit(actor, "resume", None, f"{kind} {name}")
         work.topics.add("work")
+
+
+def resume_due(work: UnitOfWork) -> None:
+    for hold in holds.lock_ended(work.db, work.due_by):
+        resume(work, hold.kind, hold.name, None)

@@ -84,10 +84,13 @@ class JobView:
         if self.row.is_local or timeline.delay is not None:
             return [self.row.next_run_at] if self.row.next_run_at and after < self.row.next_run_at <= until else []
 
+        cancelled = set(self.row.notes.get("taken") or ())
+
         def occurrences(instant: int) -> Iterator[int]:
             while (found := timeline.next_to_run(instant)) is not None and found <= until:
-                yield found
-                instant = found + gap
+                if found not in cancelled:
+                    yield found
+                instant = found if found in cancelled else found + gap
 
         return [*islice(occurrences(after), count)]
 

@@ -4,19 +4,15 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from tocsin._util.sizes import is_name
-from tocsin.errors import NotFound, short_repr
+from tocsin.errors import NotFound
 from tocsin.model.rows import JobRow, RunRow, TaskRow
 from tocsin.ops.reviews import up_to_date
 from tocsin.rules.review import OVERDUE_AFTER
-from tocsin.store import audit, buckets, jobs, queue, runs, tasks
+from tocsin.store import audit, buckets, jobs, queue, runs, search, tasks
+from tocsin.store.runs import RunFilter
 from tocsin.store.session import Session
 
-
-def job(db: Session, name: str) -> JobRow:
-    found = jobs.get(db, name) if is_name(name) else None
-    if found is None:
-        raise NotFound(f"there is no job named {short_repr(name)}")
-    return found
+job = jobs.require
 
 
 def current_job(db: Session, name: str) -> JobRow:
@@ -36,14 +32,15 @@ def job_with_last_run(db: Session, name: str) -> tuple[JobRow, RunRow | None]:
     return found, None if found.last_run is None else runs.get(db, found.last_run)
 
 
-def run_listing(db: Session, *, before_run: int | None, before_time: int | None, **filters: Any) -> list[RunRow]:
+def run_listing(
+    db: Session, wanted: RunFilter, before_run: int | None, before_time: int | None, limit: int
+) -> list[RunRow]:
     before = None if before_time is None else (before_time, 0)
     if before_run is not None:
         before = run(db, before_run).listed_at, before_run
-    found = runs.listing(db, before=before, **filters)
-    name = filters["job"]
-    if not found and name is not None and not runs.listing(db, job=name, limit=1):
-        job(db, name)  # tells a misspelt name from a job with no runs
+    found = search.listing(db, wanted, before, limit)
+    if not found and wanted.job is not None and not runs.listing(db, job=wanted.job, limit=1):
+        job(db, wanted.job)  # tells a misspelt name from a job with no runs
     return found
 
 

@@ -24,7 +24,7 @@ BATCH = 1000
 class Survey(NamedTuple):
     now: int
     instances: list[InstanceRow]
-    next_timeout: int | None  # of a wait for input, or a run's `expires`
+    next_timeout: int | None  # of a wait for input, a run's `expires` or a paused queue, task or host
     orphan_owners: set[int]  # owners of runs that are not registered instances
     is_migration_finished: bool
 

@@ -1,6 +1,6 @@
 """Fresh attempts for a finished run, and for the runs that ended because of it."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from tocsin.errors import Conflict
 from tocsin.model.rows import FAILED, FINISHED, GATHERING, SUCCEEDED, RunRow
@@ -38,6 +38,14 @@ def retry(work: UnitOfWork, run_id: int, actor: str | None) -> RunRow:
             raise Conflict(f"run {run_id} cannot gather its results, since {run.reason}{advice}")
     write_runs(work)  # the review of a dependant reads from the store how the run that it needs stands
     return run
+
+
+def retry_unrelated(work: UnitOfWork, ids: Collection[int]) -> int:
+    """Runs with no job, group or key, which is all that could tie one to another. Returns how many it took."""
+    taken = [run for run in runs.finished(work.db, ids, lock=True) if run.state != SUCCEEDED and run.args is not None]
+    for run in taken:
+        _revive(work, run, None)
+    return len(taken)
 
 
 def _skipped_because_of(work: UnitOfWork, run: RunRow) -> list[RunRow]:

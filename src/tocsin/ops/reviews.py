@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from tocsin._util.sizes import Sizes
 from tocsin.model.rows import JobRow
+from tocsin.ops.editing import end_overrides_if_due
+from tocsin.ops.pauses import resume_if_due
 from tocsin.ops.unit_of_work import TransactionOptions, UnitOfWork, Unreadable
 from tocsin.store import jobs, queue
 from tocsin.store.session import Session
@@ -36,6 +38,9 @@ def review_succeeded(work: UnitOfWork, by: int, limit: int) -> int:
 def _review(work: UnitOfWork, names: Collection[str]) -> int:
     work.lock_free_jobs(names)
     for job in work.jobs.values():
+        if job.notes_json is not None:
+            end_overrides_if_due(work, job)
+            resume_if_due(work, job)
         work.review(job)
         work.up_to_date.add(job.name)
     return len(work.jobs) + len(work.missing_jobs)

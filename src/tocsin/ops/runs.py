@@ -1,27 +1,39 @@
 """What callers do with single runs: run now, cancel and provide; and what ends a wait that is too long."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tocsin._util.schemas import mismatch
 from tocsin.errors import BadInput, Conflict
-from tocsin.model.rows import AWAITING, CANCELLED, FAILED, RUNNING, SKIPPED, SUCCEEDED, RunRow
-from tocsin.ops import queries
+from tocsin.model.records import question_of
+from tocsin.model.rows import AWAITING, CANCELLED, FAILED, RUNNING, SKIPPED, SUCCEEDED, RunRow, loads
+from tocsin.ops import holds, queries
+from tocsin.ops.enqueue import check_published
 from tocsin.ops.unit_of_work import UnitOfWork
+from tocsin.ops.upgrading import require_finished
 from tocsin.rules.jobs import check_can_run, run_of
 from tocsin.rules.overlap import block_until_review
 from tocsin.store import queue
 
 
-def run_now(work: UnitOfWork, name: str, actor: str | None) -> RunRow:
+def run_now(
+    work: UnitOfWork, name: str, args: Mapping[str, Any], check_args: Callable[[str, str], None], actor: str | None
+) -> RunRow:
+    """`check_args` is by the task's own code, where this program has it."""
     job = work.job(name)
     check_can_run(job, "run")
-    work.add_audit(actor, "run_now", job)
-    return work.add_run(run_of(job, work.policy(job.task, job.policy), "manual", work.now, work.now))
+    run = run_of(job, work.policy(job.task, job.policy), "manual", work.now, work.now)
+    if args:
+        require_finished(work, "running a job with other arguments")
+        run.args = work.options.sizes.json(loads(job.args, {}) | args, f"the arguments of job {name!r}")
+        run.note(own_args=[*args])
+        check_args(job.task, run.args)
+        check_published(work, job.task, [run.args])
+    work.add_audit(actor, "run_now", job, ", ".join(f"args.{name}" for name in args) or None)
+    return work.add_run(run)
 
 
 def cancel(work: UnitOfWork, run_id: int, actor: str | None) -> RunRow:
-    """A running run is asked to stop, and keeps its claim until it has."""
     work.lock_runs([queries.run(work.db, run_id)])
     run = work.runs.get(run_id)
     if run is None or run.state == SUCCEEDED:
@@ -29,20 +41,29 @@ def cancel(work: UnitOfWork, run_id: int, actor: str | None) -> RunRow:
         if ended.state == CANCELLED:
             return ended
         raise Conflict(f"run {run_id} has already finished ({ended.state}), so it cannot be cancelled")
-    if run.state == RUNNING:
-        run.cancelling = 1
-    else:
-        run.end(CANCELLED, None, work.now)
+    stop(work, run)
     work.add_audit(actor, "cancel", run)
     return run
 
 
-def provide(work: UnitOfWork, run_id: int, values: Mapping[str, Any], actor: str | None) -> RunRow:
+def stop(work: UnitOfWork, run: RunRow) -> None:
+    """A running run is asked to stop, and keeps its claim until it has."""
+    if run.state == RUNNING:
+        run.cancelling = 1
+    else:
+        run.end(CANCELLED, None, work.now)
+
+
+def provide(
+    work: UnitOfWork, run_id: int, values: Mapping[str, Any], question: str | None, actor: str | None
+) -> RunRow:
     work.lock_runs([queries.run(work.db, run_id)])
     run = work.runs.get(run_id)
     if run is None or run.state != AWAITING:
         answered = (run or queries.run(work.db, run_id)).notes.get("input") is not None
         raise Conflict(f"run {run_id} is not awaiting input" + (": it has been provided already" if answered else ""))
+    if question is not None and question != question_of(run):
+        raise Conflict(f"run {run_id} has moved on to another question, so this answer was not taken: look again")
     if run.expires_at is not None and run.expires_at <= work.now:
         raise Conflict(f"run {run_id} is not awaiting input any more: its time ran out")
     if problem := mismatch(values, run.notes.get("fields") or {}):
@@ -55,6 +76,7 @@ def provide(work: UnitOfWork, run_id: int, values: Mapping[str, Any], actor: str
 
 
 def time_out_waits(work: UnitOfWork, limit: int) -> int:
+    holds.resume_due(work)
     late = queue.timed_out(work.db, work.due_by, limit)
     busy = work.lock_free_jobs(run.job for run in late if run.job)
     ids = {run.id for run in late if run.job not in busy}

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tocsin._util.sizes import Sizes, is_name, one_line
 from tocsin.errors import NotFound, TocsinError, short_repr, summary
 from tocsin.model.definitions import Manifest
+from tocsin.model.overrides import as_of
 from tocsin.model.policy import Policy, load_policy
 from tocsin.model.records import stored_schedule
 from tocsin.model.rows import SUCCEEDED, AuditRow, InstanceRow, JobRow, RunRow, TaskRow
@@ -79,7 +80,7 @@ class UnitOfWork:
         self.missing_jobs: set[str] = set()  # were looked for, and had been removed earlier
         self.announced: set[int] = set()  # runs whose success was stored, and published, before this transaction
         self.up_to_date: set[str] = set()  # the jobs that the commit need not review
-        self.all_paused: str | None = None
+        self.all_paused: tuple[str, int | None] | None = None  # why, and until when
         self.manifests: list[tuple[InstanceRow, Manifest]] | None = None  # of the live instances, once read
         self._runs_of: dict[str, list[RunRow]] = {}
         self._tasks: dict[str, TaskRow | None] = {}
@@ -223,6 +224,7 @@ class UnitOfWork:
         known = set(map(id, self._runs_of[job.name]))
         try:
             snapshot = self.snapshot(job)
+            snapshot.now = as_of(job, snapshot.now)
             need = partial(need_of, self.db, snapshot.policy.needs, locked=self.jobs)
             review.prepare(snapshot)
             for run in dependencies.oldest_due(snapshot):
@@ -237,6 +239,8 @@ class UnitOfWork:
             raise Unreadable(job.name, one_line(f"unreadable: {cause}")) from error
         self.new_runs += [run for run in (*snapshot.counted, *snapshot.runs) if id(run) not in known]
         self.events += [PendingEvent(name, job.name, text=text) for name, text in snapshot.events]
+        for why in (text for name, text in snapshot.events if name == "job.paused"):
+            self.add_audit("pause_after", "pause", job, why)
 
     def add_audit(self, actor: str | None, action: str, subject: JobRow | RunRow | None, detail: object = None) -> None:
         job = subject.name if isinstance(subject, JobRow) else subject.job if subject else None

@@ -9,6 +9,7 @@ from shlex import quote
 
 from tocsin.model.facts import Facts, Waiting
 from tocsin.model.findings import PROBLEMS, WARNINGS, Finding, is_problem
+from tocsin.model.pauses import Terms
 from tocsin.model.queues import slots_for
 from tocsin.model.records import Health, instance_record
 from tocsin.model.rows import MINUTE, InstanceRow, loads
@@ -97,9 +98,10 @@ def is_unreviewed(review_at: int | None, now: int) -> bool:
 
 def _pauses(facts: Facts) -> Iterator[Finding]:
     if facts.all_paused:
-        yield Finding("all jobs are paused: `tocsin resume --all` lifts that", "all_paused")
+        yield Finding(f"{facts.all_paused}: `tocsin resume --all` lifts that", "all_paused")
     for hold in facts.holds:
         since = f"since {in_utc(hold.since)}" + (f", by {hold.actor}" if hold.actor else "")
+        since = Terms(None, hold.reason, hold.ends_at).after(since)
         advice = f"`tocsin resume --{hold.kind} {quote(hold.name)}` lifts that"
         yield Finding(f"the {hold.kind} {hold.name!r} is paused, {since}: {advice}", f"{hold.kind}_paused", hold.name)
 

@@ -6,6 +6,8 @@ from shlex import quote
 from tocsin._util.times import format_duration
 from tocsin.model.facts import Facts
 from tocsin.model.findings import Finding
+from tocsin.model.overrides import overrides_of
+from tocsin.model.pauses import Terms
 from tocsin.model.rows import FAILED, SECOND, JobRow, RunRow, loads
 from tocsin.rules.jobs import AUTOMATIC, ENDED
 from tocsin.rules.timeline import in_utc
@@ -31,7 +33,7 @@ def overdue(facts: Facts) -> Iterator[Finding]:
 
 def troubled(facts: Facts) -> Iterator[Finding]:
     for job in facts.jobs:
-        for code, text in (*_problems(job, facts.now), *_warnings(job, facts)):
+        for code, text in (*_problems(job, facts.now), *_warnings(job, facts), *_overrides(job)):
             yield Finding(f"job {job.name!r} {text}", code, job.name)
 
 
@@ -61,6 +63,20 @@ def _warnings(job: JobRow, facts: Facts) -> Iterator[tuple[str, str]]:
         skips = totals.get("skips_in_a_row", 0)
         what = f"has skipped its last {skips:,}" if skips >= SKIPS_TO_WARN else "keeps skipping"
         yield "job_skipping", f"{what} occurrences, as {_WHY_SKIPPED.get(totals.get('last_skip'), 'its runs show')}"
+
+
+def _overrides(job: JobRow) -> Iterator[tuple[str, str]]:
+    advice = f"`tocsin reset {quote(job.name)}` ends it"
+    for each in overrides_of(job) if job.state != "retired" else ():
+        what = Terms(each.actor, None, each.until).after(f"has an override of {', '.join(each.changes)}")
+        what += f" ({_short(each.reason)})" if each.reason else ""
+        if each.problem is None:
+            yield "job_overridden", f"{what}: {advice}"
+        else:
+            yield (
+                "override_invalid",
+                f"{what} that no longer fits, so it is left out ({_short(each.problem)}): {advice}",
+            )
 
 
 def incidents(facts: Facts) -> Iterator[Finding]:

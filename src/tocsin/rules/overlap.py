@@ -1,6 +1,7 @@
 """Which of a job's runs may start (G4). Those are released: timed or ready. The others are blocked."""
 
-from tocsin.model.rows import BLOCKED, LINED_UP, READY, RELEASED, RUNNING, TIMED, WAITING, RunRow
+from tocsin.model.overrides import first_end
+from tocsin.model.rows import BLOCKED, LINED_UP, NEVER, READY, RELEASED, RUNNING, TIMED, WAITING, RunRow
 from tocsin.rules.snapshot import JobSnapshot, is_marked, is_on_schedule
 
 PARALLEL_BACKFILLS = 100
@@ -38,10 +39,14 @@ def release_runs(snapshot: JobSnapshot, unready: list[RunRow]) -> None:
         if run.state == BLOCKED or run.state == TIMED:
             run.state = READY if run.queue_at <= snapshot.now else TIMED
         run.expires_at = _deadline(snapshot, run)
+        if (approved_to := snapshot.job.expires_at) is not None and is_on_schedule(run):
+            run.expires_at = min(approved_to + 1, run.expires_at or NEVER)
 
 
 def is_held(snapshot: JobSnapshot, run: RunRow) -> bool:
-    return snapshot.job.state in _HELD and run.started_at is None and is_on_schedule(run)
+    end = first_end(snapshot.job)  # an occurrence from then on is not the override's to run
+    is_barred = snapshot.job.state in _HELD or (end is not None and run.scheduled_for >= end)
+    return is_barred and run.started_at is None and is_on_schedule(run)
 
 
 def _next_to_start(runs: list[RunRow]) -> RunRow:

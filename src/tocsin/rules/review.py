@@ -6,9 +6,12 @@ With `closing`, the schedule is about to go: what has come due gets a run or a r
 
 from collections.abc import Sequence
 
+from tocsin.model.overrides import first_end
 from tocsin.model.rows import (
     AWAITING,
     BLOCKED,
+    CANCELLED,
+    FAILED,
     FINISHED,
     LINED_UP,
     MINUTE,
@@ -22,7 +25,7 @@ from tocsin.model.rows import (
 )
 from tocsin.rules import dependencies, jobs, overlap, planning, troubles
 from tocsin.rules.dependencies import Need
-from tocsin.rules.snapshot import JobSnapshot
+from tocsin.rules.snapshot import JobSnapshot, is_marked, is_on_schedule
 from tocsin.rules.timeline import end_of, in_utc
 
 OVERDUE_AFTER = 5 * MINUTE
@@ -52,6 +55,7 @@ def catch_up(snapshot: JobSnapshot, *, closing: bool) -> None:
     if job.state in ("active", "done"):
         planning.drop_late(snapshot)
     _expire(snapshot)
+    _end_unapproved(snapshot)
     overlap.release_backfills(snapshot)
 
 
@@ -71,6 +75,7 @@ def plan_next(snapshot: JobSnapshot, needs: Sequence[tuple[RunRow, Need | None]]
         unready += [run for run in snapshot.planned() if run.id == 0]  # just planned, so their needs are unchecked
     overlap.release_runs(snapshot, unready)
     troubles.note_retries(snapshot)
+    troubles.note_overrides(job)
     troubles.watch_deadline(snapshot)
     _set_times(snapshot)
     _set_review_by(snapshot)
@@ -105,6 +110,17 @@ def _expire(snapshot: JobSnapshot) -> None:
             planning.skip(run, "missed", snapshot.now)
     jobs.end(job, "done", "expired", snapshot.now)
     snapshot.events.append(("job.expired", f"its time ended at {in_utc(end)}"))
+
+
+def _end_unapproved(snapshot: JobSnapshot) -> None:
+    """No attempt starts once a guarded job's approval is over, not even for an occurrence from before."""
+    end, now = snapshot.job.expires_at, snapshot.now
+    for run in snapshot.runs if end is not None and now > end else ():
+        if run.state in UNFINISHED and run.state != RUNNING and is_on_schedule(run):
+            if run.started_at is None:
+                planning.skip(run, "expired", now)
+            else:
+                run.end(*((FAILED, run.reason) if is_marked(run, "retrying") else (CANCELLED, "expired")), now)
 
 
 def _count_ended(snapshot: JobSnapshot) -> None:
@@ -148,6 +164,9 @@ def _set_times(snapshot: JobSnapshot) -> None:
         times.append(job.late_at)
     if job.is_local and job.state == "disabled" and job.reason:
         times.append(now + RETRY_CALLABLE_AFTER)
+    if job.notes_json is not None:  # the planner ends these, in `ops.reviews`
+        ends = [first_end(job), *(job.notes.get("held_until") or {}).values()]
+        times += [max(at, now) for at in ends if at is not None]
     if job.awaits:
         times.append(now + NEEDS_POLL)
     backfills = [run.state for run in snapshot.runs if run.kind == "backfill"]
@@ -190,6 +209,8 @@ def _watch_occurrences(snapshot: JobSnapshot, unstarted: list[RunRow]) -> list[i
         job.next_run_at = upcoming[0]
     elif timeline:
         runnable = timeline.next_to_run(job.floor)
+        while runnable is not None and runnable in (job.notes.get("taken") or ()):
+            runnable = timeline.next_to_run(runnable)
         job.next_run_at = None if runnable is None else timeline.due(runnable)
     owed = min((run.queue_at for run in unstarted), default=job.next_run_at)
     notes = job.notes

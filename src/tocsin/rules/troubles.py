@@ -4,6 +4,7 @@ from datetime import timedelta
 from typing import Any
 
 from tocsin._util.times import format_duration, micros
+from tocsin.model.overrides import overrides_of
 from tocsin.model.policy import Policy
 from tocsin.model.rows import DAWN, RUNNING, SUCCEEDED, UNFINISHED, JobRow, RunRow, loads
 from tocsin.rules.snapshot import JobSnapshot, is_marked
@@ -13,6 +14,7 @@ from tocsin.rules.timeline import in_utc
 HAS_SKIPPED = 1  # its last occurrence was dropped, with no run under way
 KEEPS_SKIPPING = 2
 RETRYING = 4
+OVERRIDDEN = 8
 
 DROPPED = ("missed", "overlap", "dependency")  # the reasons for a skip that nobody asked for
 SKIPS_TO_WARN = 3
@@ -35,6 +37,10 @@ def count_skips(job: JobRow, totals: dict[str, Any], run: RunRow) -> None:
 
 def note_retries(snapshot: JobSnapshot) -> None:
     _flag(snapshot.job, RETRYING, any(run.state in UNFINISHED and is_marked(run, "retrying") for run in snapshot.runs))
+
+
+def note_overrides(job: JobRow) -> None:
+    _flag(job, OVERRIDDEN, bool(overrides_of(job)) and job.state != "retired")
 
 
 def _flag(job: JobRow, flag: int, is_set: bool) -> None:

@@ -5,12 +5,14 @@ from tocsin.scheduler.guard_calls import GuardCalls
 from tocsin.scheduler.job_calls import JobCalls
 from tocsin.scheduler.lifecycle_calls import LifecycleCalls
 from tocsin.scheduler.log_calls import LogCalls
+from tocsin.scheduler.pause_calls import PauseCalls
 from tocsin.scheduler.run_calls import RunCalls
+from tocsin.scheduler.search_calls import SearchCalls
 
 __all__ = ["Scheduler", "Tasks"]
 
 
-class Scheduler(JobCalls, RunCalls, LogCalls, GuardCalls, LifecycleCalls):
+class Scheduler(JobCalls, PauseCalls, RunCalls, SearchCalls, LogCalls, GuardCalls, LifecycleCalls):
     """A program's tasks and jobs, and its way to the store. Constructing and decorating do no I/O."""
 
 

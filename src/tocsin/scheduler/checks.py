@@ -1,11 +1,20 @@
 """Checks on the plain parameters of calls."""
 
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
-from tocsin._util.sizes import is_name
-from tocsin.errors import BadInput, NotFound, short_repr, unknown
+from tocsin._util.sizes import is_name, one_line
+from tocsin._util.times import is_instant, micros, parse_duration, parse_instant, parse_zone, to_micros
+from tocsin.errors import BadInput, NotFound, TooLarge, short_repr, unknown
 from tocsin.handlers.tasks import AnyTask, Task
+from tocsin.model.pauses import Terms
 from tocsin.model.records import Job, Run
+from tocsin.store.session import Session
+
+if TYPE_CHECKING:
+    from tocsin.scheduler.runtime import Runtime
+
+MAX_TEXT = 500
 
 # What `@app.job` returns is a task, whose job has the same name.
 JobName = str | Job | AnyTask
@@ -48,3 +57,29 @@ def name(value: str | None, what: str) -> str | None:
     if value is not None and not is_name(value):
         raise BadInput(f"bad {what} {short_repr(value)}: give text with no control characters or blanks around it")
     return value
+
+
+def search(text: str | None) -> str | None:
+    if isinstance(text, str) and len(text) > MAX_TEXT:
+        raise TooLarge(f"a search takes up to {MAX_TEXT} characters, not {len(text):,}")
+    return name((text.strip() or None) if isinstance(text, str) else text, "search")
+
+
+def moment(runtime: "Runtime", value: object, what: str, direction: int) -> int | None:
+    """An instant, or a duration from the store's now: ahead with a `direction` of 1, and ago with -1."""
+    if value is None:
+        return None
+    if is_instant(value):
+        return to_micros(parse_instant(value, parse_zone(runtime.settings.tz), what))
+    return direction * micros(parse_duration(value, what)) + runtime.backend.store.read(Session.now)
+
+
+def terms(runtime: "Runtime", actor: str | None, reason: object = None, until: object = None) -> Terms:
+    if actor is not None:
+        runtime.settings.sizes.name(actor, "actor")
+    if not isinstance(reason, str | None) or len(reason or "") > MAX_TEXT:
+        raise BadInput(f"bad reason {short_repr(reason)}: give text of up to {MAX_TEXT} characters")
+    end = moment(runtime, until, "until", 1)
+    if end is not None and end <= runtime.backend.store.read(Session.now):
+        raise BadInput(f"bad until {short_repr(until)}: that is not in the future")
+    return Terms(actor, one_line(reason or "").strip() or None, end)

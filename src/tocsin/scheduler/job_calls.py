@@ -5,13 +5,12 @@ from functools import partial
 from typing import Any, Unpack
 
 from tocsin._util.aio import awaitable
-from tocsin._util.sizes import Sizes
-from tocsin._util.times import Instant
-from tocsin.errors import BadInput, BadSchedule, NotFound, short_repr
+from tocsin._util.times import Duration, Instant
+from tocsin.errors import BadInput, BadSchedule, short_repr
+from tocsin.handlers.arguments import args_text
 from tocsin.handlers.tasks import AnyTask, task_name
 from tocsin.model.definitions import Definition
 from tocsin.model.policy import read_names
-from tocsin.model.queues import check_name
 from tocsin.model.records import (
     JOB_STATES,
     JOB_TROUBLES,
@@ -26,21 +25,16 @@ from tocsin.model.records import (
     run_record,
     stats_record,
 )
-from tocsin.model.rows import JobRow
-from tocsin.model.settings import MAX_HOST
+from tocsin.model.rows import JobRow, loads
 from tocsin.model.typed_options import JobOptions
-from tocsin.ops import backfill, holds, jobs, queries, runs
+from tocsin.ops import backfill, editing, jobs, queries, runs
 from tocsin.ops.enqueue import check_published
 from tocsin.ops.unit_of_work import UnitOfWork
-from tocsin.rules.jobs import EVERYTHING, HOLDERS, OPERATOR
 from tocsin.scheduler import checks
 from tocsin.scheduler.base import Base
 from tocsin.scheduler.checks import JobName, job_name
 from tocsin.scheduler.registry import Declaration
 from tocsin.schedules import Schedule, as_schedule, traits
-
-# Jobs in one transaction when a call covers a group or all of them.
-BATCH = 500
 
 
 class JobCalls(Base):
@@ -87,9 +81,47 @@ class JobCalls(Base):
         self._backend.transact(partial(jobs.remove, name=job_name(name), actor=actor), connection)
 
     @awaitable
-    def run_now(self, name: JobName, *, connection: object = None, actor: str | None = None) -> Run:
-        """An extra run, also of a paused job. It waits its turn behind one that is going."""
-        return run_record(self._backend.transact(partial(runs.run_now, name=job_name(name), actor=actor), connection))
+    def update_job(
+        self,
+        /,
+        name: JobName,
+        *,
+        schedule: Schedule | str | None = None,
+        args: Mapping[str, Any] | None = None,
+        until: Instant | Duration | None = None,
+        reason: str | None = None,
+        connection: object = None,
+        actor: str | None = None,
+        **options: Unpack[JobOptions],
+    ) -> Job:
+        """Change only what is given, and with `until` only until then. `args` changes those of the same names.
+
+        For a declared job this is an override, which outranks the code and outlasts deploys until `reset_job`.
+        """
+        rule = None if schedule is None else _storable(name, schedule)
+        terms = checks.terms(self._runtime, actor, reason, until)
+        edit = editing.Edit(rule, self._plain(name, args), options, terms, self._check_args)
+        return job_record(self._backend.transact(partial(editing.update, name=job_name(name), edit=edit), connection))
+
+    @awaitable
+    def reset_job(self, name: JobName, *, connection: object = None, actor: str | None = None) -> Job:
+        """End a job's overrides."""
+        return job_record(self._backend.transact(partial(editing.reset, name=job_name(name), actor=actor), connection))
+
+    @awaitable
+    def run_now(
+        self,
+        name: JobName,
+        *,
+        args: Mapping[str, Any] | None = None,
+        connection: object = None,
+        actor: str | None = None,
+    ) -> Run:
+        """An extra run, also of a paused job, with `args` in place of those of the same names. It waits its turn."""
+        use_case = partial(
+            runs.run_now, name=job_name(name), args=self._plain(name, args), check_args=self._check_args, actor=actor
+        )
+        return run_record(self._backend.transact(use_case, connection))
 
     @awaitable
     def backfill(
@@ -100,54 +132,6 @@ class JobCalls(Base):
             raise BadInput(f"bad rerun {short_repr(rerun)}: give true or false")
         use_case = partial(backfill.backfill, name=job_name(name), start=start, end=end, rerun=rerun, actor=actor)
         return [run_record(run) for run in self._backend.transact(use_case)]
-
-    @awaitable
-    def pause(
-        self,
-        name: JobName | None = None,
-        *,
-        group: str | None = None,
-        actor: str | None = None,
-        queue: str | None = None,
-        task: AnyTask | str | None = None,
-        host: str | None = None,
-    ) -> None:
-        """Keep a job or a group's jobs from starting scheduled runs, or a queue, task or host from starting any run."""
-        if held := self._held(name, group, queue, task, host):
-            self._backend.transact(partial(holds.pause, kind=held[0], name=held[1], actor=actor))
-        else:
-            why = f"paused by {actor}" if actor else "paused"
-            self._each(self._chosen(name, group), partial(jobs.pause, holder=OPERATOR, why=why, actor=actor))
-
-    @awaitable
-    def resume(
-        self,
-        name: JobName | None = None,
-        *,
-        group: str | None = None,
-        actor: str | None = None,
-        queue: str | None = None,
-        task: AnyTask | str | None = None,
-        host: str | None = None,
-    ) -> None:
-        """Undo `pause`. For a job it lifts every pause, and its `misfire` says what becomes of the time between."""
-        if held := self._held(name, group, queue, task, host):
-            self._backend.transact(partial(holds.resume, kind=held[0], name=held[1], actor=actor))
-        else:
-            self._each(self._chosen(name, group), partial(jobs.resume, holders=HOLDERS, actor=actor))
-
-    @awaitable
-    def pause_all(self, *, actor: str | None = None) -> None:
-        """Pause every job, also those that are defined later, until `resume_all`."""
-        why = "all jobs are paused"
-        self._set_all_paused(why, actor)
-        self._each(self._backend.read(queries.job_names), partial(jobs.pause, holder=EVERYTHING, why=why, actor=actor))
-
-    @awaitable
-    def resume_all(self, *, actor: str | None = None) -> None:
-        """Undo `pause_all`. A job that was also paused by itself stays paused."""
-        self._set_all_paused(None, actor)
-        self._each(self._backend.read(queries.job_names), partial(jobs.resume, holders=[EVERYTHING], actor=actor))
 
     @awaitable
     def jobs(
@@ -168,7 +152,7 @@ class JobCalls(Base):
             group_name=checks.name(group, "group"),
             task=None if task is None else checks.name(task_name(task), "task"),
             principal=checks.name(principal, "principal"),
-            search=checks.name((search.strip() or None) if isinstance(search, str) else search, "search"),
+            search=checks.search(search),
             after=checks.name(after, "name"),
             limit=None if limit is None else checks.count(limit, "limit"),
         )
@@ -193,11 +177,7 @@ class JobCalls(Base):
         return [audit_record(row) for row in self._backend.read(query)]
 
     def _define(self, name: Any, task: Any, schedule: Any, args: object, policy: Mapping[str, Any]) -> Definition:
-        rule, settings, owner = as_schedule(schedule), self._runtime.settings, f"job {short_repr(name)}"
-        if not traits(rule).is_storable:
-            raise BadSchedule(
-                f"{owner}: a callable cannot be stored, so only a declared job can have one in its Timetable"
-            )
+        rule, settings, owner = _storable(name, schedule), self._runtime.settings, f"job {short_repr(name)}"
         if policy.get("ping") is not None or any("://" in to for to in read_names(policy.get("notify") or ())):
             raise BadInput(f"{owner}: the store holds no URL, so only a declared job can ping or notify one")
         declaration = Declaration(name, task_name(task), rule, args, policy)
@@ -212,29 +192,16 @@ class JobCalls(Base):
 
         return [job_record(row) for row in self._backend.transact(add, connection)]
 
-    def _set_all_paused(self, why: str | None, actor: str | None) -> None:
-        if actor is not None:  # before the first of several transactions, so that a refusal leaves nothing half done
-            self._runtime.settings.sizes.name(actor, "actor")
-        self._backend.transact(partial(jobs.set_all_paused, why=why))
+    def _check_args(self, task: str, args: str) -> None:
+        if (local := self._registry.tasks.get(task)) is not None:
+            local.arguments.dump(loads(args), self._runtime.settings.sizes)
 
-    def _held(self, name: object, group: object, queue: object, task: object, host: object) -> tuple[str, str] | None:
-        """The kind and name of what is to be paused or resumed, unless that is jobs."""
-        if sum(value is not None for value in (name, group, queue, task, host)) != 1:
-            raise BadInput("give either a job's name or group=, or one of queue=, task= and host=")
-        if queue is not None:
-            return "queue", check_name(queue)
-        if task is not None:
-            return "task", self._runtime.settings.sizes.name(task_name(task), "task name")
-        return None if host is None else ("host", Sizes(max_name=MAX_HOST).name(host, "host"))
+    def _plain(self, name: JobName, args: object) -> dict[str, Any]:
+        return dict(loads(args_text(job_name(name), args, self._runtime.settings.sizes)))
 
-    def _chosen(self, name: JobName | None, group: str | None) -> list[str]:
-        if name is not None:
-            return [self._backend.read(partial(queries.job, name=job_name(name))).name]
-        names = self._backend.read(partial(queries.job_names, group=checks.name(group, "group")))
-        if not names:
-            raise NotFound(f"there is no job in a group named {short_repr(group)}")
-        return names
 
-    def _each(self, names: Sequence[str], use_case: Any) -> None:
-        for start in range(0, len(names), BATCH):
-            self._backend.transact(partial(use_case, names=names[start : start + BATCH]))
+def _storable(name: JobName, schedule: object) -> Schedule:
+    if not traits(rule := as_schedule(schedule)).is_storable:
+        cause = "a callable cannot be stored, so only a declared job can have one in its Timetable"
+        raise BadSchedule(f"job {short_repr(job_name(name))}: {cause}")
+    return rule

@@ -3,10 +3,11 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from tocsin._util.secrets import Path
 from tocsin.model import records
 from tocsin.model.findings import Finding, is_problem
 from tocsin.model.rows import DAWN
-from tocsin.ops import overview
+from tocsin.ops import overview, secrets
 from tocsin.ops.health import health
 from tocsin.scheduler.base import Base, runtime_of
 from tocsin.store.session import Session
@@ -62,6 +63,14 @@ class Queries:
 
     def schemas(self, tasks: Collection[str]) -> dict[str, dict[str, Any]]:
         return self._read(lambda db: overview.schemas_of(db, tasks))
+
+    def schema_of_job(self, name: str) -> dict[str, Any]:
+        task = self.job(name).job.task
+        return self.schemas([task]).get(task, {})
+
+    def secret_paths(self) -> dict[str, list[Path]]:
+        """By task, where any version of it has had secret arguments."""
+        return self._read(secrets.remembered)
 
     def job(self, name: str) -> overview.JobView:
         return self._read(lambda db: overview.job_view(db, name))

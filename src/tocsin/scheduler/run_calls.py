@@ -3,14 +3,13 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import datetime
 from functools import partial
 from math import inf
 from typing import Any, Protocol, cast
 
 from tocsin._util.aio import awaitable
 from tocsin._util.log import log
-from tocsin._util.times import Duration, Instant, parse_duration, parse_instant, parse_zone, to_micros
+from tocsin._util.times import Duration, Instant, parse_duration
 from tocsin.errors import BadArguments, BadInput, WaitTimeout, short_repr
 from tocsin.handlers.arguments import PositionalFirst, args_text
 from tocsin.handlers.context import current_attempt
@@ -18,11 +17,11 @@ from tocsin.handlers.tasks import AnyTask, handler_of, task_name
 from tocsin.handlers.tracing import trace_context
 from tocsin.model.enqueue_options import EnqueueOptions, check_enqueue_options
 from tocsin.model.policy import load_policy, options_text
-from tocsin.model.records import RUN_STATES, Result, Run, RunState, TaskInfo, run_record
+from tocsin.model.records import Result, Run, TaskInfo, run_record
 from tocsin.model.retry import Retry
 from tocsin.model.rows import FINISHED, dumps, loads
 from tocsin.ops import queries, retry, runs
-from tocsin.ops.enqueue import enqueue
+from tocsin.ops.enqueue import enqueue, enqueue_audited
 from tocsin.scheduler import checks
 from tocsin.scheduler.base import Base
 
@@ -67,10 +66,11 @@ class RunCalls(Base):
         tags: Sequence[str] | None = None,
         debounce: Duration | None = None,
         max_wait: Duration | None = None,
+        actor: str | None = None,
     ) -> Run:
-        """Store one run. While a run with `key` is unfinished, the same key returns that run."""
+        """Store one run. While a run with `key` is unfinished, the same key returns that run. `actor` audits it."""
         given = EnqueueOptions(at, delay, priority, key, queue, timeout, retry, expires, tags, debounce, max_wait)
-        run = self._enqueue(task, [args], given, connection)[0]
+        run = self._enqueue(task, [args], given, connection, actor)[0]
         if (
             key is not None
             and (attempt := current_attempt.get(None))
@@ -95,12 +95,13 @@ class RunCalls(Base):
         retry: Retry | int | None = None,
         expires: Duration | Instant | None = None,
         tags: Sequence[str] | None = None,
+        actor: str | None = None,
     ) -> list[Run]:
         """Store one run for each set of arguments, all or none."""
         if isinstance(args_list, Mapping | str) or not isinstance(args_list, Iterable):
             raise BadArguments(f"enqueue_many takes a list of dicts, not a {type(args_list).__name__}")
         given = EnqueueOptions(at, delay, priority, None, queue, timeout, retry, expires, tags)
-        return self._enqueue(task, list(args_list), given, connection)
+        return self._enqueue(task, list(args_list), given, connection, actor)
 
     @awaitable
     def cancel(self, run_id: int | Run, *, actor: str | None = None, connection: object = None) -> Run:
@@ -118,13 +119,24 @@ class RunCalls(Base):
 
     @awaitable
     def provide(
-        self, run_id: int | Run, values: Mapping[str, Any], *, actor: str | None = None, connection: object = None
+        self,
+        run_id: int | Run,
+        values: Mapping[str, Any],
+        *,
+        question: str | None = None,
+        actor: str | None = None,
+        connection: object = None,
     ) -> Run:
-        """Give a run the input that it awaits."""
+        """Give a run the input that it awaits. With its `question`, an answer never goes to a later one."""
         number = checks.run_number(run_id)
         plain = loads(args_text(f"run {number}", values, self._runtime.settings.sizes))
         return run_record(
-            self._backend.transact(partial(runs.provide, run_id=number, values=plain, actor=actor), connection)
+            self._backend.transact(
+                partial(
+                    runs.provide, run_id=number, values=plain, question=checks.name(question, "question"), actor=actor
+                ),
+                connection,
+            )
         )
 
     @_typed_wait
@@ -150,45 +162,18 @@ class RunCalls(Base):
         return run_record(self._backend.read(partial(queries.run, run_id=checks.run_number(run_id))))
 
     @awaitable
-    def runs(
-        self,
-        job: checks.JobName | None = None,
-        task: AnyTask | str | None = None,
-        state: RunState | None = None,
-        limit: int = 100,
-        before: int | Run | Instant | None = None,
-        *,
-        parent: int | Run | None = None,
-        queue: str | None = None,
-        tag: str | None = None,
-    ) -> list[Run]:
-        """Newest first, planned ones included. `before` is the last run of the page before, or an instant."""
-        by_time = isinstance(before, datetime) or (isinstance(before, str) and not before.strip().isdigit())
-        query = partial(
-            queries.run_listing,
-            job=checks.job_filter(job),
-            task=None if task is None else checks.name(task_name(task), "task"),
-            state=checks.word(state, "state", RUN_STATES),
-            parent=None if parent is None else checks.run_number(parent),
-            queue_name=checks.name(queue, "queue"),
-            tag=checks.name(tag, "tag"),
-            before_time=self._instant(before, "before") if by_time else None,
-            before_run=None if before is None or by_time else checks.run_number(before),
-            limit=checks.count(limit, "limit"),
-        )
-        return [run_record(row) for row in self._backend.read(query)]
-
-    @awaitable
     def tasks(self) -> list[TaskInfo]:
         """The tasks that programs have published in the store, with the JSON Schema of their arguments."""
         rows = self._backend.read(queries.published_tasks)
         return [TaskInfo(row.name, loads(row.args_schema, {}), loads(row.policy, {})) for row in rows]
 
-    def _instant(self, value: object, what: str) -> int:
-        return to_micros(parse_instant(value, parse_zone(self._runtime.settings.tz), what))
-
     def _enqueue(
-        self, task: AnyTask | str, args_list: Sequence[object], given: EnqueueOptions, connection: object
+        self,
+        task: AnyTask | str,
+        args_list: Sequence[object],
+        given: EnqueueOptions,
+        connection: object,
+        actor: str | None,
     ) -> list[Run]:
         settings = self._runtime.settings
         sizes = settings.sizes
@@ -212,9 +197,14 @@ class RunCalls(Base):
         if local is not None:
             known = load_policy(options_text((settings.defaults or {}) | local.options)), local.arguments.schema
         use_case = partial(
-            enqueue, task=name, args=texts, placement=placement, known=known, notes=dumps(notes) if notes else None
+            enqueue if actor is None else partial(enqueue_audited, actor=actor),
+            task=name,
+            args=texts,
+            placement=placement,
+            known=known,
+            notes=dumps(notes) if notes else None,
         )
-        atomic = len(texts) > 1 or placement.debounces or bool(placement.tags)
+        atomic = len(texts) > 1 or placement.debounces or bool(placement.tags) or actor is not None
         return [run_record(row) for row in self._backend.transactions.run(use_case, connection, atomic=atomic)]
 
 

@@ -18,13 +18,13 @@ LOOKED_AT = 20_000  # of the last day's failed runs, and as many skipped ones
 _SLOW = '"warn_after":"'
 
 
-def suspect_jobs(db: Session, now: int, unreviewed_since: int, least_trouble: int, limit: int) -> list[JobRow]:
-    """Up to `limit` of each: late, failing, with at least that `trouble`, paused by no person, unreviewed."""
+def suspect_jobs(db: Session, now: int, unreviewed_since: int, troubles: Sequence[range], limit: int) -> list[JobRow]:
+    """Up to `limit` of each: late, failing, in each range of `trouble`, paused by no person, unreviewed."""
     job, every = jobs.c, db.select(jobs)
     queries = [
         every.where(job.late_at <= now).order_by(job.late_at),
         every.where(*is_failing()).order_by(job.failures_in_a_row.desc()),
-        every.where(job.trouble >= least_trouble).order_by(job.trouble.desc()),
+        *(every.where(job.trouble.between(each[0], each[-1])).order_by(job.trouble.desc()) for each in troubles),
         every.where(job.state != constant("active"), job.state == "paused", job.notes_json.contains('"automatic":')),
         every.where(job.review_at <= unreviewed_since).order_by(job.review_at),
     ]

@@ -1,5 +1,6 @@
 """Steering SQLite, which has no statistics and so believes that `namespace = ?` picks a handful of rows."""
 
+import re
 from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, Select, Table, UnaryExpression, select
@@ -31,4 +32,11 @@ def select_unindexed(db: Session, table: Table) -> Select[Any]:
 
 def contains(db: Session, column: ColumnElement[str], text: str) -> ColumnElement[bool]:
     """In any letter case. SQLite's LIKE ignores case as it is, and `lower` would treble its cost."""
-    return (column.contains if _is_sqlite(db) else column.icontains)(text, autoescape=True)
+    if text.isascii() or db.conn.dialect.name not in ("sqlite", "postgresql"):
+        return (column.contains if _is_sqlite(db) else column.icontains)(text, autoescape=True)
+    # These two fold only ASCII letters, so the pattern lists the cases of each.
+    cases = ["".join({each for each in (letter, letter.lower(), letter.upper()) if len(each) == 1}) for letter in text]
+    if _is_sqlite(db):
+        pattern = "".join(f"[{each}]" if each[1:] or each in "*?[" else each for each in cases)
+        return column.bool_op("GLOB")(f"*{pattern}*")
+    return column.regexp_match("".join(f"[{each}]" if each[1:] else re.escape(each) for each in cases))

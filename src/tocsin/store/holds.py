@@ -11,8 +11,12 @@ def listing(db: Session) -> list[HoldRow]:
     return db.load(HoldRow, db.select(holds).order_by(holds.c.kind, holds.c.name))
 
 
-def add(db: Session, hold: HoldRow) -> None:
-    db.insert(holds, [hold])
+def lock_ended(db: Session, now: int) -> list[HoldRow]:
+    return db.load(HoldRow, db.select(holds, holds.c.ends_at <= now).with_for_update(skip_locked=True))
+
+
+def put(db: Session, hold: HoldRow) -> None:
+    db.upsert(holds, [hold])
 
 
 def remove(db: Session, kind: str, name: str) -> bool:

@@ -20,6 +20,7 @@ _NEXT_TIMER = _least("queue_at", "tocsin_queue", "state = 'timed'")
 _NEXT_TIMEOUT = _least("expires_at", "tocsin_queue", f"state = '{AWAITING}' AND expires_at IS NOT NULL")
 _EXPIRING = "job IS NULL AND expires_at IS NOT NULL AND started_at IS NULL"
 _NEXT_EXPIRY = _least("expires_at", "tocsin_queue", _EXPIRING)
+_NEXT_END_OF_HOLD = _least("ends_at", "tocsin_holds", "ends_at IS NOT NULL")
 _NEXT_REVIEW = _least("review_at", "tocsin_jobs", "review_at IS NOT NULL")
 
 _NEXT_SUCCESS = _least("queue_at", "tocsin_queue", "state = 'succeeded'")
@@ -117,7 +118,8 @@ def timed_out(db: Session, now: int, limit: int) -> list[RunRow]:
 
 
 def next_timeout(db: Session) -> int | None:
-    return min((at for at in db.fetch(f"SELECT {_NEXT_TIMEOUT}, {_NEXT_EXPIRY}")[0] if at is not None), default=None)
+    found = db.fetch(f"SELECT {_NEXT_TIMEOUT}, {_NEXT_EXPIRY}, {_NEXT_END_OF_HOLD}")[0]
+    return min((at for at in found if at is not None), default=None)
 
 
 def next_timer(db: Session) -> int | None:

@@ -1,12 +1,12 @@
 """Statements on the history, and reads across it and the queue."""
 
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Select, Table, and_, or_, select
 
 from tocsin.model.rows import AWAITING, DEFAULT_QUEUE, FINISHED, PENDING, RUNNING, SUCCEEDED, RunRow, dumps
-from tocsin.store.hints import ours_unindexed, select_unindexed, unindexed
+from tocsin.store.hints import contains, ours_unindexed, select_unindexed, unindexed
 from tocsin.store.session import Session, chunks, constant
 from tocsin.store.tables import history, jobs, queue, tags
 
@@ -56,50 +56,83 @@ def on_host(table: Table, name: str) -> ColumnElement[bool]:
     )
 
 
-def listing(
-    db: Session,
-    *,
-    job: str | None = None,
-    task: str | None = None,
-    state: str | None = None,
-    parent: int | None = None,
-    principal: str | None = None,
-    queue_name: str | None = None,
-    tag: str | None = None,
-    before: Place | None = None,
-    limit: int = 100,
-) -> list[RunRow]:
-    """Newest first."""
+class RunFilter(NamedTuple):
+    job: str | None = None
+    task: str | None = None
+    state: str | None = None
+    parent: int | None = None
+    principal: str | None = None
+    queue_name: str | None = None
+    tag: str | None = None
+    key: str | None = None
+    host: str | None = None
+    since: int | None = None  # this and the next bound `listed_at`, both included
+    until: int | None = None
+    search: str | None = None
 
-    def query(table: Table) -> Select[Any]:
-        run = table.c
-        # A parent's or a principal's runs are found first and then sorted, not sought by walking the whole history.
-        listed_at = run.listed_at if parent is None and principal is None else run.listed_at + 0
-        wanted = [(run.job, job), (run.parent, parent), (unindexed(db, run.task) if job else run.task, task)]
-        conditions = [column == value for column, value in wanted if value is not None]
-        if principal is not None:
-            owned = select(jobs.c.name).where(ours_unindexed(db, jobs), jobs.c.principal == principal)
-            conditions.append(run.job.in_(owned))
-        if queue_name is not None:
-            conditions.append(run.queue == queue_name)
-        if queue_name not in (None, DEFAULT_QUEUE):
-            conditions.append(run.queue != constant(DEFAULT_QUEUE))  # to match the partial index
-        if state is not None:
-            conditions += in_state(table, state)
-        number: ColumnElement[int] = run.id
-        if tag is not None:  # the index of tags then gives the order
-            conditions += [db.ours(tags), tags.c.tag == tag, tags.c.run_id == run.id]
-            listed_at, number = tags.c.listed_at, tags.c.run_id
-        if before is not None:
-            conditions += [listed_at <= before[0], or_(listed_at < before[0], number < before[1])]
-        found = db.select(table, *conditions).order_by(listed_at.desc(), number.desc()).limit(limit)
-        if table is history:
-            return found
-        # No index orders the queue this way, and sorting ids is several times quicker than sorting whole rows.
-        return db.select(queue, run.id.in_(select(found.with_only_columns(run.id).subquery())))
 
-    found = _from_both(db, query, () if state in (None, SUCCEEDED) else [history if state in FINISHED else queue])
-    return sorted(found, key=lambda run: (run.listed_at, run.id), reverse=True)[:limit]
+def conditions(db: Session, table: Table, wanted: RunFilter, *, rare: bool = False) -> list[ColumnElement[bool]]:
+    run, listed_at = table.c, _order(table, wanted, rare)[0]
+    task = unindexed(db, run.task) if wanted.job or wanted.key or rare else run.task
+    equal = [(run.job, wanted.job), (run.parent, wanted.parent), (task, wanted.task), (run.dedupe_key, wanted.key)]
+    found = [column == value for column, value in (*equal, (run.queue, wanted.queue_name)) if value is not None]
+    if wanted.principal is not None:
+        owned = select(jobs.c.name).where(ours_unindexed(db, jobs), jobs.c.principal == wanted.principal)
+        found.append(run.job.in_(owned))
+    if wanted.queue_name not in (None, DEFAULT_QUEUE):
+        found.append(run.queue != constant(DEFAULT_QUEUE))  # to match the partial index
+    if wanted.state is not None:
+        found += in_state(table, wanted.state)
+    if wanted.tag is not None:
+        found += [db.ours(tags), tags.c.tag == wanted.tag, tags.c.run_id == run.id]
+    if wanted.since is not None:
+        found.append(listed_at >= wanted.since)
+    if wanted.until is not None:
+        found.append(listed_at <= wanted.until)
+    if wanted.host is not None:
+        found.append(on_host(table, wanted.host))
+    if wanted.search is not None:
+        found.append(or_(*(contains(db, column, wanted.search) for column in (run.job, run.task, run.reason))))
+    return found
+
+
+def _order(table: Table, wanted: RunFilter, rare: bool) -> tuple[ColumnElement[int], ColumnElement[int]]:
+    if wanted.tag is not None:  # the index of tags then gives the order
+        return tags.c.listed_at, tags.c.run_id
+    # Few runs, such as a parent's, are found first and then sorted, not sought by walking the whole history in order.
+    is_sparse = rare or wanted.parent is not None or wanted.principal is not None
+    return table.c.listed_at + 0 if is_sparse else table.c.listed_at, table.c.id
+
+
+def page_query(
+    db: Session, table: Table, wanted: RunFilter, before: Place | None, limit: int, *, rare: bool = False
+) -> Select[Any]:
+    listed_at, number = _order(table, wanted, rare)
+    query = select_unindexed(db, table) if rare else db.select(table)
+    query = query.where(*conditions(db, table, wanted, rare=rare))
+    if before is not None:
+        query = query.where(listed_at <= before[0], or_(listed_at < before[0], number < before[1]))
+    query = query.order_by(listed_at.desc(), number.desc()).limit(limit)
+    if table is history:
+        return query
+    # No index orders the queue this way, and sorting ids is several times quicker than sorting whole rows.
+    return db.select(queue, queue.c.id.in_(select(query.with_only_columns(queue.c.id).subquery())))
+
+
+def page(db: Session, wanted: RunFilter, before: Place | None, limit: int) -> list[RunRow]:
+    among = () if wanted.state in (None, SUCCEEDED) else [history if wanted.state in FINISHED else queue]
+    return newest(_from_both(db, lambda table: page_query(db, table, wanted, before, limit), among), limit)
+
+
+def listing(db: Session, *, before: Place | None = None, limit: int = 100, **filters: Any) -> list[RunRow]:
+    return page(db, RunFilter(**filters), before, limit)
+
+
+def newest(found: Iterable[RunRow], limit: int) -> list[RunRow]:
+    """Newest first. Of a run that was seen twice, the later sight counts."""
+    return sorted({run.id: run for run in found}.values(), key=lambda run: (run.listed_at, run.id), reverse=True)[
+        :limit
+    ]
 
 
 def _occurrences_of(table: Table, job: str) -> ColumnElement[bool]:

@@ -11,17 +11,21 @@ from tocsin.errors import BadInput, unknown
 from tocsin.guard.caller import submit
 from tocsin.model.policy import Policy
 from tocsin.model.records import AuditEntry, Run
-from tocsin.schedules import from_spec
+from tocsin.schedules import Schedule, from_spec
 from tocsin.web.api_shapes import (
     JOB_BODY,
     Approval,
     Backfill,
     Job,
+    JobChanges,
     Jobs,
     Limit,
     NewJob,
+    OtherArguments,
+    Pausing,
     Selection,
     Stats,
+    Terms,
     many,
     one,
     only,
@@ -29,6 +33,7 @@ from tocsin.web.api_shapes import (
 )
 from tocsin.web.masking import visible_to
 from tocsin.web.parameters import App, Operator, Who
+from tocsin.web.problems import Problem
 
 router = APIRouter(tags=["jobs"])
 
@@ -72,10 +77,32 @@ def add_job(app: App, who: Who, body: Annotated[Any, Body()]) -> Response:
         job = NewJob.model_validate(body)
     except ValidationError as error:
         raise RequestValidationError(error.errors()) from None
-    for option in job.policy.keys() & {"connection", "actor", "name", "task", "schedule", "args"}:
+    options = _options(job.policy)
+    return one(app.add_job(job.name, job.task, _schedule(job.schedule), job.args, actor=who.actor, **options), 201)
+
+
+def _options(policy: dict[str, Any]) -> dict[str, Any]:
+    for option in policy.keys() & {"connection", "actor", "name", "task", "schedule", "args", "until", "reason"}:
         raise BadInput(unknown("option", option, Policy.model_fields))
-    schedule = job.schedule if isinstance(job.schedule, str) else from_spec(job.schedule)
-    return one(app.add_job(job.name, job.task, schedule, job.args, actor=who.actor, **job.policy), 201)
+    return policy
+
+
+def _schedule(given: dict[str, Any] | str) -> Schedule | str:
+    return given if isinstance(given, str) else from_spec(given)
+
+
+@router.patch("/jobs/{name:path}", response_model=Job)
+def update_job(app: App, who: Operator, name: str, body: JobChanges) -> Response:
+    """For a declared job, or with `until`, this stores an override."""
+    schedule = None if body.schedule is None else _schedule(body.schedule)
+    given = body.model_dump(include={"args", "until", "reason"}) | _options(body.policy)
+    return one(app.update_job(name, schedule=schedule, actor=who.actor, **given))
+
+
+@router.post("/jobs/{name:path}/reset", response_model=Job)
+def reset_job(app: App, who: Operator, name: str) -> Response:
+    """End a job's overrides."""
+    return one(app.reset_job(name, actor=who.actor))
 
 
 @router.get("/jobs/{name:path}", response_model=Job)
@@ -93,10 +120,13 @@ def remove_job(app: App, who: Who, name: str) -> Response:
 
 
 @router.post("/jobs/{name:path}/pause", response_model=Job)
-def pause_job(app: App, who: Who, name: str) -> Response:
+def pause_job(app: App, who: Who, name: str, body: Terms | None = None) -> Response:
+    terms = body.model_dump(exclude_none=True) if body else {}
     if who.caller:
+        if terms:
+            raise Problem(403, "forbidden", "only an operator may give a pause an end or a reason")
         return one(who.caller.pause(name))
-    app.pause(name, actor=who.actor)
+    app.pause(name, actor=who.actor, **terms)
     return one(app.get_job(name))
 
 
@@ -109,8 +139,8 @@ def resume_job(app: App, who: Who, name: str) -> Response:
 
 
 @router.post("/jobs/{name:path}/run", status_code=201, response_model=Run)
-def run_job_now(app: App, who: Operator, name: str) -> Response:
-    return one(app.run_now(name, actor=who.actor), 201)
+def run_job_now(app: App, who: Operator, name: str, body: OtherArguments | None = None) -> Response:
+    return one(app.run_now(name, args=body.args if body else None, actor=who.actor), 201)
 
 
 @router.post("/jobs/{name:path}/backfill", status_code=201, response_model=list[Run])
@@ -129,11 +159,11 @@ def reject_job(app: App, who: Operator, name: str) -> Response:
 
 
 @router.post("/pause", status_code=204)
-def pause_many(app: App, who: Who, body: Selection) -> Response:
+def pause_many(app: App, who: Who, body: Pausing) -> Response:
     if chosen := _chosen(body):
-        app.pause(actor=who.actor, **chosen)
+        app.pause(actor=who.actor, until=body.until, reason=body.reason, **chosen)
     else:
-        app.pause_all(actor=who.actor)
+        app.pause_all(actor=who.actor, until=body.until, reason=body.reason)
     return Response(status_code=204)
 
 
@@ -148,7 +178,7 @@ def resume_many(app: App, who: Who, body: Selection) -> Response:
 
 def _chosen(selection: Selection) -> dict[str, Any]:
     """Empty for all jobs."""
-    named = selection.model_dump(exclude={"all"}, exclude_none=True)
+    named = selection.model_dump(exclude={"all", *Terms.model_fields}, exclude_none=True)
     if selection.all + len(named) != 1:
         raise BadInput('give either {"all": true} or one of "group", "queue", "task" and "host", with its name')
     return named

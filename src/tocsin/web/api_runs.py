@@ -9,7 +9,7 @@ from tocsin.guard.caller import Status
 from tocsin.model.records import Instance, Run, TaskInfo
 from tocsin.scheduler import checks
 from tocsin.scheduler.log_calls import read_page
-from tocsin.web.api_shapes import Health, Limit, NewRun, many, one, only, page
+from tocsin.web.api_shapes import Count, Health, Limit, NewRun, RunFilters, many, one, only, page
 from tocsin.web.masking import visible_to
 from tocsin.web.parameters import App, Operator, Who
 from tocsin.web.problems import Problem
@@ -27,6 +27,11 @@ def list_runs(
     state: str | None = None,
     queue: str | None = None,
     tag: str | None = None,
+    key: str | None = None,
+    host: str | None = None,
+    since: str | None = None,
+    until: str | None = None,
+    search: str | None = None,
     parent: int | None = None,
     before: str | None = None,
     limit: Limit = 100,
@@ -37,13 +42,39 @@ def list_runs(
         last = None if before is None else checks.run_number(before)
         found = who.caller.runs(job, state=state, before=last, limit=limit + 1)
     else:
-        found = app.runs(job, task, cast(Any, state), limit + 1, before, parent=parent, queue=queue, tag=tag)
+        found = app.runs(
+            job,
+            task,
+            cast(Any, state),
+            limit + 1,
+            before,
+            parent=parent,
+            queue=queue,
+            tag=tag,
+            key=key,
+            host=host,
+            since=since,
+            until=until,
+            search=search,
+        )
     return page(request, visible_to(who, app, *found), limit, "before", "id")
 
 
 @router.post("/runs", status_code=201, response_model=Run)
-def enqueue(app: App, _: Operator, body: NewRun) -> Response:
-    return one(app.enqueue(**dict(body)), 201)
+def enqueue(app: App, who: Operator, body: NewRun) -> Response:
+    return one(app.enqueue(actor=who.actor, **dict(body)), 201)
+
+
+@router.post("/runs/retry")
+def retry_runs(app: App, who: Operator, body: RunFilters) -> Count:
+    """All that match and can be retried."""
+    return Count(count=app.retry_many(actor=who.actor, **dict(body)))
+
+
+@router.post("/runs/cancel")
+def cancel_runs(app: App, who: Operator, body: RunFilters) -> Count:
+    """All that match and are unfinished."""
+    return Count(count=app.cancel_many(actor=who.actor, **dict(body)))
 
 
 @router.get("/runs/{run_id}", response_model=Run)
@@ -79,9 +110,11 @@ def retry_run(app: App, who: Who, run_id: int) -> Response:
 
 
 @router.post("/runs/{run_id}/provide", response_model=Run)
-def provide_input(app: App, who: Who, run_id: int, values: Annotated[dict[str, Any], Body()]) -> Response:
-    """The body is the awaited input, as the run's `fields` describes it."""
-    return one(app.provide(run_id, values, actor=who.actor))
+def provide_input(
+    app: App, who: Who, run_id: int, values: Annotated[dict[str, Any], Body()], question: str | None = None
+) -> Response:
+    """The body is the awaited input, as the run's `fields` describes it. Give its `question` too."""
+    return one(app.provide(run_id, values, question=question, actor=who.actor))
 
 
 @router.get("/tasks", response_model=list[TaskInfo])

@@ -74,6 +74,44 @@ class Approval(_Body):
     ttl: Duration | None = None
 
 
+class Terms(_Body):
+    until: Duration | Instant | None = Field(None, description="When it ends by itself.")
+    reason: str | None = None
+
+
+class JobChanges(Terms):
+    """Only what is given changes. `args` and `policy` change those of the same names."""
+
+    schedule: dict[str, Any] | str | None = None
+    args: dict[str, Any] | None = None
+    policy: dict[str, Any] = {}
+
+
+class OtherArguments(_Body):
+    args: dict[str, Any] | None = None
+
+
+class RunFilters(_Body):
+    """At least one, as `GET /runs` takes them. With `dry_run` the runs are only counted."""
+
+    job: str | None = None
+    task: str | None = None
+    state: str | None = None
+    queue: str | None = None
+    tag: str | None = None
+    key: str | None = None
+    host: str | None = None
+    since: Duration | Instant | None = None
+    until: Duration | Instant | None = None
+    search: str | None = None
+    parent: int | None = None
+    dry_run: bool = False
+
+
+class Count(BaseModel):
+    count: int
+
+
 class Selection(_Body):
     """Exactly one: a group's jobs, `all` jobs, or every run of a queue, a task or a host."""
 
@@ -82,6 +120,10 @@ class Selection(_Body):
     queue: str | None = None
     task: str | None = None
     host: str | None = None
+
+
+class Pausing(Selection, Terms):
+    """Exactly one: a group's jobs, `all` jobs, or every run of a queue, a task or a host."""
 
 
 class Finding(BaseModel):

@@ -86,23 +86,34 @@ def decide(request: Request, app: App, who: Who, form: Form, verb: Literal["appr
 
 @router.post("/runs/{run_id}/{verb}")
 def change_run(
-    request: Request, app: App, who: Who, form: Form, run_id: int, verb: Literal["cancel", "retry", "provide"]
+    request: Request,
+    app: App,
+    who: Who,
+    form: Form,
+    run_id: int,
+    verb: Literal["cancel", "retry", "provide"],
+    question: str | None = None,
 ) -> Response:
     try:
         if verb == "provide":
-            app.provide(run_id, read_values(app.get_run(run_id).fields or {}, form), actor=who.actor)
+            run = app.get_run(run_id)
+            # An answer to an earlier question is refused for that, not for how it fits the one that is open now.
+            values = read_values(run.fields or {}, form) if question in (None, run.question) else {}
+            app.provide(run_id, values, question=question, actor=who.actor)
         else:
             (app.cancel if verb == "cancel" else app.retry)(run_id, actor=who.actor)
     except (BadInput, Conflict) as error:
-        return _again(request, error, form, partial(pages.run, request, app, run_id))
+        # What was typed for one question must not be offered as the answer to the next.
+        typed = form if question in (None, app.get_run(run_id).question) else {}
+        return _again(request, error, typed, partial(pages.run, request, app, run_id))
     return redirect(request, f"/runs/{run_id}", did=verb)
 
 
 @router.post("/task")
-def start_task(request: Request, app: App, form: Form, name: str) -> Response:
+def start_task(request: Request, app: App, who: Who, form: Form, name: str) -> Response:
     try:
         args = read_values(pages.published_task(app, name).schema, form)
-        run = app.enqueue(name, args, delay=form.get("delay", "").strip() or None)
+        run = app.enqueue(name, args, delay=form.get("delay", "").strip() or None, actor=who.actor)
     except BadInput as error:
         return _again(request, error, form, partial(pages.task, request, app, name))
     return redirect(request, f"/runs/{run.id}", did="run")

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
+from functools import reduce
+from typing import Any, TypeVar
 
 from tocsin._util.schemas import holds_secret
-from tocsin._util.secrets import masked
+from tocsin._util.secrets import masked, masked_at
 from tocsin.model.records import Job, Run
 from tocsin.scheduler import Scheduler
 from tocsin.scheduler.queries import Queries
@@ -15,12 +16,24 @@ Record = TypeVar("Record", Job, Run)
 
 
 def starred(app: Scheduler, records: Sequence[Record]) -> list[Record]:
-    schemas = Queries(app).schemas({record.task for record in records})
-    with_secrets = {task for task, schema in schemas.items() if holds_secret(schema)}
-    return [
-        replace(record, args=masked(record.args, schemas[record.task])) if record.task in with_secrets else record
-        for record in records
-    ]
+    """An argument that any version of its task has had as a secret stays one."""
+    queries = Queries(app)
+    schemas, earlier = queries.schemas({record.task for record in records}), queries.secret_paths()
+    with_secrets = {task for task, schema in schemas.items() if holds_secret(schema)} | earlier.keys()
+
+    def hidden(record: Record) -> Record:
+        def mask(args: Any) -> Any:
+            return reduce(masked_at, earlier.get(record.task, ()), masked(args, schemas.get(record.task, {})))
+
+        def within(keys: dict[str, Any]) -> dict[str, Any]:
+            return keys | {"args": mask(keys["args"])} if "args" in keys else keys
+
+        if isinstance(record, Job):
+            overrides = [replace(o, changes=within(o.changes), declared=within(o.declared)) for o in record.overrides]
+            record = replace(record, overrides=overrides)
+        return replace(record, args=mask(record.args))
+
+    return [hidden(record) if record.task in with_secrets else record for record in records]
 
 
 def visible_to(who: Visitor, app: Scheduler, *records: Record) -> Sequence[Record]:

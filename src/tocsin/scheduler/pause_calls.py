@@ -1,0 +1,100 @@
+"""The calls that pause and resume."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from tocsin._util.aio import awaitable
+from tocsin._util.sizes import Sizes
+from tocsin._util.times import Duration, Instant
+from tocsin.errors import BadInput, NotFound, short_repr
+from tocsin.handlers.tasks import AnyTask, task_name
+from tocsin.model.queues import check_name
+from tocsin.model.settings import MAX_HOST
+from tocsin.ops import holds, pauses, queries
+from tocsin.rules.jobs import EVERYTHING, HOLDERS, OPERATOR
+from tocsin.scheduler import checks
+from tocsin.scheduler.base import Base
+from tocsin.scheduler.checks import JobName, job_name
+
+# Jobs in one transaction when a call covers a group or all of them.
+BATCH = 500
+
+
+class PauseCalls(Base):
+    @awaitable
+    def pause(
+        self,
+        name: JobName | None = None,
+        *,
+        group: str | None = None,
+        actor: str | None = None,
+        queue: str | None = None,
+        task: AnyTask | str | None = None,
+        host: str | None = None,
+        until: Instant | Duration | None = None,
+        reason: str | None = None,
+    ) -> None:
+        """Keep a job or a group's jobs from starting scheduled runs, or a queue, task or host from starting any run.
+
+        With `until`, an instant or a duration, it resumes by itself.
+        """
+        terms = checks.terms(self._runtime, actor, reason, until)
+        if held := self._held(name, group, queue, task, host):
+            self._backend.transact(partial(holds.pause, kind=held[0], name=held[1], terms=terms))
+        else:
+            self._each(self._chosen(name, group), partial(pauses.pause, holder=OPERATOR, terms=terms, group=group))
+
+    @awaitable
+    def resume(
+        self,
+        name: JobName | None = None,
+        *,
+        group: str | None = None,
+        actor: str | None = None,
+        queue: str | None = None,
+        task: AnyTask | str | None = None,
+        host: str | None = None,
+    ) -> None:
+        """Undo `pause`. For a job it lifts every pause, and its `misfire` says what becomes of the time between."""
+        if held := self._held(name, group, queue, task, host):
+            self._backend.transact(partial(holds.resume, kind=held[0], name=held[1], actor=actor))
+        else:
+            self._each(self._chosen(name, group), partial(pauses.resume, holders=HOLDERS, actor=actor, group=group))
+
+    @awaitable
+    def pause_all(
+        self, *, actor: str | None = None, until: Instant | Duration | None = None, reason: str | None = None
+    ) -> None:
+        """Pause every job, also those that are defined later, until `resume_all` or `until`."""
+        terms = checks.terms(self._runtime, actor, reason, until)
+        self._backend.transact(partial(pauses.keep_for_later, key=pauses.ALL_PAUSED, holder=EVERYTHING, terms=terms))
+        self._each(self._backend.read(queries.job_names), partial(pauses.pause, holder=EVERYTHING, terms=terms))
+
+    @awaitable
+    def resume_all(self, *, actor: str | None = None) -> None:
+        """Undo `pause_all`. A job that was also paused by itself stays paused."""
+        checks.terms(self._runtime, actor)  # before the first of several transactions, to leave nothing half done
+        self._backend.transact(partial(pauses.keep_for_later, key=pauses.ALL_PAUSED, holder=EVERYTHING, terms=None))
+        self._each(self._backend.read(queries.job_names), partial(pauses.resume, holders=[EVERYTHING], actor=actor))
+
+    def _held(self, name: object, group: object, queue: object, task: object, host: object) -> tuple[str, str] | None:
+        """The kind and name of what is to be paused or resumed, unless that is jobs."""
+        if sum(value is not None for value in (name, group, queue, task, host)) != 1:
+            raise BadInput("give either a job's name or group=, or one of queue=, task= and host=")
+        if queue is not None:
+            return "queue", check_name(queue)
+        if task is not None:
+            return "task", self._runtime.settings.sizes.name(task_name(task), "task name")
+        return None if host is None else ("host", Sizes(max_name=MAX_HOST).name(host, "host"))
+
+    def _chosen(self, name: JobName | None, group: str | None) -> list[str]:
+        if name is not None:
+            return [self._backend.read(partial(queries.job, name=job_name(name))).name]
+        names = self._backend.read(partial(queries.job_names, group=checks.name(group, "group")))
+        if not names:
+            raise NotFound(f"there is no job in a group named {short_repr(group)}")
+        return names
+
+    def _each(self, names: Sequence[str], use_case: Callable[..., None]) -> None:
+        for start in range(0, len(names), BATCH):
+            self._backend.transact(partial(use_case, names=names[start : start + BATCH]))

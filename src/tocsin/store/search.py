@@ -1,0 +1,67 @@
+"""Finding runs by text, which no index orders, and finding all that a change in bulk applies to."""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from sqlalchemy import ColumnElement, Select, Table, or_, select, union
+
+from tocsin.model.rows import CANCELLED, FAILED, SKIPPED, SUCCEEDED, RunRow
+from tocsin.store import runs
+from tocsin.store.hints import contains, ours_unindexed
+from tocsin.store.runs import Place, RunFilter
+from tocsin.store.session import Session
+from tocsin.store.tables import audit, history, jobs, queue, tasks
+
+# A text that is common fills its page from this many of the newest runs. One that is not is sought through indexes.
+RECENT = 10_000
+
+
+def listing(db: Session, wanted: RunFilter, before: Place | None, limit: int) -> list[RunRow]:
+    is_narrow = wanted.job or wanted.parent or wanted.key or wanted.tag or wanted.state not in (None, SUCCEEDED)
+    if is_narrow or not (wanted.search or wanted.host):
+        return runs.page(db, wanted, before, limit)
+    found = db.load(RunRow, runs.page_query(db, queue, wanted, before, limit))
+    unfiltered = _places(db, wanted._replace(search=None, host=None), before, 1).offset(RECENT)
+    edge = next(((at, run_id) for at, run_id in db.rows(unfiltered)), None)
+    recent = wanted if edge is None else wanted._replace(since=edge[0])
+    places = {*map(tuple, db.rows(_places(db, recent, before, limit)))}
+    if edge is not None and len(places) < limit:
+        places.update(tuple(place) for query in _older(db, wanted, edge, limit) for place in db.rows(query))
+    found += runs.finished(db, [run_id for _, run_id in sorted(places, reverse=True)[:limit]])
+    return runs.newest(found, limit)
+
+
+def _places(db: Session, wanted: RunFilter, before: Place | None, limit: int, *, rare: bool = False) -> Select[Any]:
+    query = runs.page_query(db, history, wanted, before, limit, rare=rare)
+    return query.with_only_columns(history.c.listed_at, history.c.id)
+
+
+def _older(db: Session, wanted: RunFilter, before: Place, limit: int) -> Iterator[Select[Any]]:
+    if not (text := wanted.search):
+        yield _places(db, wanted, before, limit, rare=True)
+        return
+    for state in () if wanted.state else (FAILED, SKIPPED, CANCELLED):  # only these have a reason
+        yield _places(db, wanted._replace(state=state), before, limit)
+    for task in db.column(select(tasks.c.name).where(db.ours(tasks), contains(db, tasks.c.name, text))):
+        if wanted.task in (None, task):
+            yield _places(db, wanted._replace(task=task, search=None), before, limit)
+    present = select(jobs.c.name).where(db.ours(jobs), contains(db, jobs.c.name, text))
+    gone = audit.c.action.in_(["remove", "retire"]), contains(db, audit.c.job, text)
+    names = union(present, select(audit.c.job).where(ours_unindexed(db, audit), *gone))
+    yield _places(db, wanted._replace(search=None), before, limit, rare=True).where(history.c.job.in_(names))
+
+
+def retriable(db: Session, wanted: RunFilter, states: Collection[str]) -> list[tuple[int, bool]]:
+    """Oldest first: each one's id, and whether it gathers."""
+    can = history.c.missed <= 1, or_(history.c.args.is_not(None), history.c.gather == 0)
+    return sorted(run for state in states for run in _all(db, history, wanted._replace(state=state), *can))
+
+
+def cancellable(db: Session, wanted: RunFilter, states: Collection[str]) -> list[tuple[int, bool]]:
+    found = _all(db, queue, wanted, queue.c.state.in_(sorted(states)), queue.c.cancelling == 0)
+    return sorted((run_id, False) for run_id, _ in found)
+
+
+def _all(db: Session, table: Table, wanted: RunFilter, *more: ColumnElement[bool]) -> list[tuple[int, bool]]:
+    query = select(table.c.id, table.c.gather).where(db.ours(table), *runs.conditions(db, table, wanted), *more)
+    return [(run_id, gather == 0) for run_id, gather in db.rows(query)]
