@@ -99,7 +99,8 @@ def test_the_overview_is_not_green_while_work_finds_no_worker(app, clock, client
     app.enqueue("unknown")
     clock.advance("6m")
     with app:
-        assert "The backlog is over five minutes old" in words(client.get("/"))
+        home = client.get("/")
+        assert 'verdict failed">1 problem' in home.text and "no live worker has this task" in words(home)
 
 
 def test_a_failing_job_links_to_the_run_that_failed(app, client):

@@ -2,20 +2,25 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from hashlib import scrypt
-from urllib.parse import unquote
+from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlencode
 
 from tocsin._util.extras import needs_extra
 from tocsin.errors import BadInput, TocsinError
 from tocsin.handlers.handler import Handler
-from tocsin.model.alerting import RECOVERIES
+from tocsin.model.alerting import MAILER, RECOVERIES
 from tocsin.model.records import Alert
 from tocsin.model.retry import Retry
 
+if TYPE_CHECKING:
+    import apprise
+
+_OPTIONS = {"retry": Retry(5), "priority": 100}
 NOTIFIERS = "tocsin.notify."  # how the names of these tasks start
 # These log the URL, or whatever part of it they do not take for a secret.
 _TALKATIVE = ("apprise", "urllib3.connection", "urllib3.connectionpool")
@@ -43,15 +48,43 @@ def notifier(url: str) -> Handler:
             body += f"\n{label}{value}" if value else ""
         title = f"Tocsin: {alert.text.splitlines()[0].partition(': ')[0]}"
         kind = apprise.NotifyType.SUCCESS if alert.event in RECOVERIES else apprise.NotifyType.WARNING
-        with _kept_from_the_log() as complaints:
-            sent = service.notify(body, title, kind, body_format=apprise.NotifyFormat.TEXT)
-        if not sent:
-            cause = f": {_without(url, complaints[0])}" if complaints else ""
-            raise TocsinError(f"the {scheme} service did not take the alert{cause}")
+        _deliver(service, url, title, body, kind)
 
     # A slow hash, since the URL may hold a guessable password.
     digest = scrypt(url.encode(), salt=b"tocsin", n=2**14, r=8, p=1, dklen=6).hex()
-    return Handler(send, f"{NOTIFIERS}{scheme}.{digest}", {"retry": Retry(5), "priority": 100})
+    return Handler(send, f"{NOTIFIERS}{scheme}.{digest}", _OPTIONS)
+
+
+@cache
+def mailer(url: str) -> Handler:
+    """The task that mails a command's output as cron does, through the server that `url` names."""
+    with needs_extra("alerts", "the setting mail"):
+        import apprise
+
+    def service_for(addresses: Sequence[str]) -> "apprise.Apprise | None":
+        service = apprise.Apprise()
+        query = urlencode({"to": ",".join(addresses), "format": "text"})
+        with _kept_from_the_log():
+            return service if service.add(f"{url}{'&' if '?' in url else '?'}{query}") else None
+
+    if (probe := service_for(["postmaster@example.com"])) is None:
+        raise BadInput("bad setting mail: Apprise finds the URL incomplete; it may need a sender, as in ?from=ADDRESS")
+    domain = getattr(probe[0], "from_addr")[1].rpartition("@")[2]  # noqa: B009 - only the mail plugin has it
+
+    def send(alert: Alert, to: list[str]) -> None:
+        addresses = [address if "@" in address else f"{address}@{domain}" for address in to]
+        title, body = f"Cron <{alert.host}> {alert.text}", alert.output or ""
+        _deliver(service_for(addresses) or apprise.Apprise(), url, title, body, apprise.NotifyType.INFO)
+
+    return Handler(send, MAILER, _OPTIONS)
+
+
+def _deliver(service: "apprise.Apprise", url: str, title: str, body: str, kind: "apprise.NotifyType") -> None:
+    with _kept_from_the_log() as complaints:
+        sent = service.notify(body, title, kind, body_format="text")
+    if not sent:
+        cause = f": {_without(url, complaints[0])}" if complaints else ""
+        raise TocsinError(f"the {url.partition('://')[0].lower()} service did not take the alert{cause}")
 
 
 @contextmanager

@@ -92,6 +92,7 @@ for command in (
     retrying.retry,
     retrying.cancel_many,
     retrying.retry_many,
+    run_changes.dismiss,
     job_changes.backfill,
     run_changes.provide,
     job_changes.approve,

@@ -154,16 +154,18 @@ def audit(
 
 def status(
     app: "Scheduler",
+    job: Annotated[str | None, Option(metavar="NAME", help="Judge this job only.")] = None,
     strict: Annotated[bool, Option("--strict", help="Exit 1 on a warning too.")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Show the instances and any problems and warnings; exit 1 on a problem."""
     from tocsin.model import records
+    from tocsin.model.findings import with_advice
     from tocsin.model.queues import served_text
 
     with suppress(StoreError):  # a store that is down is a finding, but one that does not exist is bad input
         queries(app).check_store()
-    health, zone = app.health(), queries(app).settings.tz
+    health, zone = app.health() if job is None else queries(app).job_health(job), queries(app).settings.tz
     if as_json:
         say_json(records.as_json(health))
     else:
@@ -184,7 +186,7 @@ def status(
         if rows:
             say_table(["PROGRAM", "HOST", "STATE", "ROLES", "SLOTS", "QUEUES", "STARTED", "LAST SEEN"], rows)
         for problem in health.problems:
-            say(f"Problem: {problem}")
+            say(f"Problem: {with_advice(problem)}")
         for warning in health.warnings:
             say(f"Warning: {warning}")
         if health.ok:

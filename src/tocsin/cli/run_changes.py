@@ -76,6 +76,13 @@ def _read_retry(text: str | None) -> object:
         raise BadInput(f"bad --retry {short_repr(text)}: {advice}") from None
 
 
+def dismiss(
+    app: "Scheduler", run_id: options.RunId, as_json: options.Json = False, actor: options.Actor = None
+) -> None:
+    """End the warning about a failed or dropped run, and the earlier ones of its job or task."""
+    report(app, app.dismiss(run_id, actor=who(actor)), as_json)
+
+
 def provide(
     app: "Scheduler",
     run_id: options.RunId,

@@ -9,6 +9,7 @@ from tocsin.config.cron_line import CronLine, read_line
 from tocsin.config.document import BadLine, Document, Entry, at_line
 from tocsin.config.job_table import REBOOT
 from tocsin.errors import BadInput, TooLarge, short_repr
+from tocsin.model.alerting import read_addresses
 from tocsin.model.settings import Settings
 
 MAX_BAD_LINES = 10_000
@@ -18,12 +19,14 @@ _AS_IN_CRON = {"retry": 1, "recover": False, "wait_for_output": False}
 _VARIABLE = re.compile(r"""(?:"([^"=]++)"|'([^'=]++)'|([^\s="']++))\s*+=\s*+(.*)""")
 _EXPORT = re.compile(r"export\s++\w++=")
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_ALERTS = "--notify mailto://… sends alerts about failures, and `tocsin show JOB` has the output"
-_UNHONOURED = dict.fromkeys(
-    ("MAILTO", "MAILFROM", "CONTENT_TYPE", "CONTENT_TRANSFER_ENCODING"), f"no mail is sent: {_ALERTS}"
+NO_MAIL = (
+    "MAILTO needs the setting mail, as in --mail mailto://…, or no mail is sent: "
+    "--notify sends alerts about failures, and `tocsin show JOB` has the output"
 )
+_UNHONOURED = {"MAILFROM": "the sender is the from= of the setting mail"}
+_UNHONOURED |= dict.fromkeys(("CONTENT_TYPE", "CONTENT_TRANSFER_ENCODING"), "mail is always plain text in UTF-8")
 _UNHONOURED_OPTIONS = {
-    "n": f"-n is not honoured, as no mail is sent: {_ALERTS}",
+    "n": "-n is not honoured: to hear only of failures, leave out MAILTO and give --notify",
     "q": "a leading - or -q is not honoured, so the job is logged like any other: --log-level warning logs less",
 }
 
@@ -59,6 +62,7 @@ class _Reader:
         self._zone: str | None = None
         self._bad_zone_at: int | None = None
         self._delay = 0
+        self._mailto: list[str] = []
         self._warned: set[str] = set()
 
     def read(self, number: int, text: str) -> None:
@@ -94,9 +98,21 @@ class _Reader:
         elif name not in self._env and len(self._env) == MAX_VARIABLES:
             raise TooLarge(f"a crontab may set {MAX_VARIABLES:,} variables, and this is one more")
         else:
+            if name == "MAILTO":
+                self._set_mailto(value)
             if value and name in _UNHONOURED:
                 self._warn(f"{name} is not honoured, as {_UNHONOURED[name]}")
             self._env = self._env | {name: value}
+
+    def _set_mailto(self, value: str) -> None:
+        """A bad address costs the mail, not the jobs."""
+        try:
+            self._mailto = [*read_addresses(value)]
+        except BadInput as error:
+            self._mailto = []
+            self._warn(f"MAILTO is not honoured, as {error}")
+        if self._mailto:
+            self._warn(NO_MAIL)
 
     def _add(self, line: CronLine, text: str) -> None:
         if self._bad_zone_at and line.schedule != REBOOT:
@@ -111,6 +127,7 @@ class _Reader:
             "shell": self._env.get("SHELL"),
             "cwd": self._env.get("HOME") or f"~{line.user or ''}",
             "env": self._env,
+            "mailto": self._mailto,
         }
         table = {key: value for key, value in table.items() if value} | _AS_IN_CRON
         self.document.entries.append(Entry(line.name, table, self.document.file, self._line, text))

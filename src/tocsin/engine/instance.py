@@ -47,6 +47,7 @@ class EngineInputs(NamedTuple):
     catalog: Callable[[], Catalog]
     events: EventPublisher
     authorize: Authorize | None
+    faults: Callable[[], Sequence[str]]  # in its files
 
 
 class Instance:
@@ -89,7 +90,7 @@ class Instance:
         )
         self._watchdog = Watchdog(self.runner, lease, wake_watchdog)
         self._services: list[Service] = []  # those that were started
-        self._check = SelfCheck(transactions.store, self._services, self.runner, settings)
+        self._check = SelfCheck(transactions.store, self._services, self.runner, settings, inputs.faults)
         self.heartbeat = Heartbeat(
             transactions, lease, inputs.catalog, self._watchdog, wake_dispatcher, self._check.findings
         )

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from tocsin.engine.attempt import Attempt
 from tocsin.engine.runner import Runner
@@ -19,14 +19,26 @@ LISTED = 20
 class SelfCheck:
     """It does no I/O, so it answers while the store hangs."""
 
-    def __init__(self, store: Store, services: Sequence[Service], runner: Runner, settings: Settings) -> None:
+    def __init__(
+        self,
+        store: Store,
+        services: Sequence[Service],
+        runner: Runner,
+        settings: Settings,
+        faults: Callable[[], Sequence[str]],
+    ) -> None:
         self._store = store
         self._services = services
         self._runner = runner
         self._settings = settings
+        self._faults = faults
 
     def findings(self) -> list[Finding]:
         found = [self._store.problem(), *(service.problem() for service in self._services)]
+        found += [
+            Finding(f"{text}: `tocsin check` tries the mended file", "bad_declaration")
+            for text in self._faults()[:LISTED]
+        ]
         return [each for each in (*found, self._runner.loop_problem(), self._runner.fault, *self._hangs()) if each]
 
     def _hangs(self) -> Iterator[Finding]:

@@ -24,7 +24,7 @@ from tocsin._util.sizes import is_name
 from tocsin._util.times import format_duration, parse_duration, parse_instant
 from tocsin._util.validation import explain
 from tocsin.errors import BadInput, short_repr, unknown
-from tocsin.model.alerting import read_notify_on
+from tocsin.model.alerting import read_addresses, read_notify_on
 from tocsin.model.fields import AnyCase, LeaseSpan, PositiveSpan, Span
 from tocsin.model.queues import check_name
 from tocsin.model.retry import Retry, read_retry, split_on, write_retry
@@ -115,6 +115,7 @@ class RunPolicy(BaseModel, frozen=True, strict=True, defer_build=True):
     max_calls: _Count | None = None
     warn_after: PositiveSpan | None = None
     notify_output: bool = False
+    mailto: Annotated[tuple[str, ...], BeforeValidator(read_addresses)] = ()
     lease: LeaseSpan | None = None
     grace: Span | None = None
     retention: Span | None = None
@@ -129,10 +130,10 @@ class RunPolicy(BaseModel, frozen=True, strict=True, defer_build=True):
     def beyond_release_1_0(self) -> str | None:
         """An option that release 1.0 would ignore or fail on, if there is one."""
         used = {"a queue": self.queue != DEFAULT_QUEUE, "a pool": self.pool, "a retry's jitter": self.retry.jitter}
-        for name in ("warn_after", "notify_output", "notify_on", "succeed_within"):
-            used[f"the option {name}"] = getattr(self, name, None) not in (None, False)
-        used["the option blackout"] = bool(getattr(self, "blackout", None))
+        for name in ("warn_after", "notify_output", "mailto", "succeed_within", "blackout"):
+            used[f"the option {name}"] = getattr(self, name, None)
         used['process="reuse"'] = self.process == "reuse"
+        used["the option notify_on"] = self.notify_on is not None  # even if it chooses nothing
         return next((what for what, is_used in used.items() if is_used), None)
 
 

@@ -12,11 +12,12 @@ from tocsin.model.records import Alert
 from tocsin.model.rows import FAILED, MINUTE, SUCCEEDED, TIMED, WITHDRAWN, JobRow, RunRow, dumps, loads, new_run
 from tocsin.ops.pipes import first_argument
 from tocsin.ops.unit_of_work import PendingEvent, UnitOfWork
-from tocsin.store import jobs, named_locks, queue
+from tocsin.store import jobs, logs, named_locks, queue
 
 FOLD_WINDOW = 60 * MINUTE
 UNDELIVERED = "undelivered:"
 OUTPUT_IN_ALERT = 2000  # characters
+LOG_PIECES = 50
 # Each request needs its own answer from a person, and each of the others says what no later one will.
 _NEVER_FOLDED = {"run.awaiting_input", "job.pending_approval", "run.output", "job.resolved", "job.retired"}
 _NO_TROUBLE = {"run.awaiting_input", "job.pending_approval", "run.output", "job.resolved"}
@@ -58,18 +59,21 @@ def _alerts(work: UnitOfWork, event: PendingEvent) -> list[tuple[str, Alert]]:
         return []
     if run and (run.notes.get("alert") or (event.name == "run.skipped" and run.reason not in ("missed", "expired"))):
         return []
+    if event.name == "job.overdue" and jobs.is_held(work.db, event.job or ""):
+        return []
     what = "expired before it could start" if run and event.text == "expired" else ALERTS[event.name]
     cause = _PLAINER.get(event.text, event.text)
     text = f"{event.job or subject.task} {what}" + (f": {cause}" if cause else "")
     alert = describe(work, event.name, subject, text)
     if run and policy.notify_output:
-        alert = replace(alert, output=(run.notes.get("output") or "")[-OUTPUT_IN_ALERT:] or None)
+        output = None if event.name == "run.slow" else run.notes.get("output")  # that of an attempt that has ended
+        alert = replace(alert, output=(output or logs.tail(work.db, run.id, LOG_PIECES))[-OUTPUT_IN_ALERT:] or None)
     return [(target, alert) for target in targets]
 
 
 def describe(work: UnitOfWork, event: str, subject: JobRow | RunRow, text: str) -> Alert:
     if isinstance(subject, JobRow):
-        url = link(work, f"/jobs/{quote(subject.name, safe='')}")
+        url = link(work, f"/job?name={quote(subject.name, safe='')}")
         return Alert(event, subject.name, subject.task, None, text, 1, key=f"job:{subject.name}", url=url)
     run = subject
     key = f"job:{run.job}" if run.job else f"task:{run.task}"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tocsin.errors import ClaimLost, StoreError
 from tocsin.model.policy import Policy
 from tocsin.model.rows import AWAITING, CANCELLED, FAILED, SUCCEEDED, RunRow
-from tocsin.ops import declarations, pipes
+from tocsin.ops import declarations, output_alerts, pipes
 from tocsin.ops import jobs as job_ops
 from tocsin.ops.queries import many_runs
 from tocsin.ops.transactions import TransactionRunner
@@ -111,6 +111,8 @@ def _record(work: UnitOfWork, completions: Sequence[Completion]) -> Recorded:
         else:
             if completion.output is not None:
                 run.note(output=completion.output[0], exit_code=completion.output[1])
+                if completion.output[0] and completion.output[1] is not None:  # only a command has an exit code
+                    output_alerts.raise_for(work, run, completion.policy, completion.output[0])
             ended = max(work.now - work.db.clock.since(completion.ended), run.started_at or 0)
             conclude(work, run, completion.outcome, completion.policy, min(ended, work.now))
             if run.state == CANCELLED:

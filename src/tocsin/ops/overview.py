@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from tocsin._util.times import from_micros
 from tocsin.errors import TocsinError
+from tocsin.model.facts import Waiting
 from tocsin.model.policy import load_policy
 from tocsin.model.records import (
     Health,
@@ -21,14 +22,17 @@ from tocsin.model.records import (
     stats_record,
     stored_schedule,
 )
-from tocsin.model.rows import DAWN, FAILED, PENDING, SKIPPED, JobRow, loads
+from tocsin.model.rows import DAWN, PENDING, SUCCEEDED, JobRow, loads
 from tocsin.ops import approval, queries
-from tocsin.ops.health import OwnReport, health
+from tocsin.ops.health import OwnReport, read_facts
+from tocsin.ops.reviews import up_to_date
+from tocsin.rules.health import judge
 from tocsin.rules.jobs import ENDED
 from tocsin.rules.review import OVERDUE_AFTER
 from tocsin.rules.timeline import Timeline, job_schedule
 from tocsin.schedules import Schedule, clock_change_note, traits
 from tocsin.store import holds, instances, jobs, overview, runs, tasks
+from tocsin.store.health import first_jobs, running_since
 from tocsin.store.session import Session
 
 COUNTED_RUNS = 100_000
@@ -106,19 +110,39 @@ class Figures:
     jobs: dict[str, int]
     failing: int
     overdue: int
-    running: int
+    running_by_queue: dict[str, int]
     awaiting_input: int
-    backlog: int  # due, and waiting for a worker or a limit
-    backlog_since: int | None
+    waiting: list[Waiting]  # the oldest first
+    incidents: list[tuple[Run, int]]  # as in `Facts`
+
+    @property
+    def running(self) -> int:
+        return sum(self.running_by_queue.values())
+
+    @property
+    def backlog(self) -> int:
+        return sum(each.runs for each in self.waiting)
+
+    @property
+    def backlog_since(self) -> int | None:
+        return self.waiting[0].since if self.waiting else None
 
 
 @dataclass(frozen=True)
 class Attention:
-    """The first few of each thing that a person should look at, and how the recent runs ended."""
+    """The first few failing jobs, and how the recent runs ended."""
 
     failing: list[JobView]
-    incidents: list[Run]  # failed or missed runs that no failing job stands for, and that no later run made up for
     outcomes: dict[str, int]
+
+
+class JobMetrics(NamedTuple):
+    name: str
+    last_success: int | None
+    next_run: int | None
+    running_since: int | None
+    is_failing: bool
+    is_paused: bool
 
 
 def instance_records(db: Session) -> list[Instance]:
@@ -137,36 +161,43 @@ def count_running(db: Session, kind: str, name: str) -> int:
 
 
 def figures(db: Session, own: OwnReport) -> Figures:
-    at = db.now()
-    backlog, backlog_since = overview.backlog(db, at)
+    facts = read_facts(db, own)
     return Figures(
-        now=at,
-        health=health(db, own),
+        now=facts.now,
+        health=judge(facts),
         jobs=overview.jobs_by_state(db),
         **count_troubles(db),
-        running=overview.count_running(db),
+        running_by_queue=dict(overview.running_by(db, "queue")),
         awaiting_input=overview.count_awaiting(db),
-        backlog=backlog,
-        backlog_since=backlog_since,
+        waiting=facts.waiting,
+        incidents=[(run_record(run), count) for run, count in facts.incidents],
     )
 
 
 def attention(db: Session, since: int, limit: int) -> Attention:
-    failing = [*map(JobView, overview.failing(db, limit))]
-    incidents = [run for state in (FAILED, SKIPPED) for run in _incidents(db, state, since, limit, failing)]
-    return Attention(failing, incidents, overview.outcomes(db, since, COUNTED_RUNS))
+    failing = up_to_date(db, lambda: overview.failing(db, limit))
+    return Attention(
+        [JobView(job) for job in failing if job.failures_in_a_row], overview.outcomes(db, since, COUNTED_RUNS)
+    )
 
 
-def _incidents(db: Session, state: str, since: int, limit: int, failing: Sequence[JobView]) -> list[Run]:
-    listed = {view.job.name for view in failing}
-    found = [
-        run
-        for run in runs.listing(db, state=state, limit=10 * limit)
-        if (run.finished_at or 0) > since and run.job not in listed and (state == FAILED or run.reason == "missed")
+def job_metrics(db: Session, limit: int) -> list[JobMetrics]:
+    found, running = up_to_date(db, lambda: first_jobs(db, limit)), running_since(db)
+    successes = {job.name: loads(job.stats, {}).get("last_success") for job in found}
+    # Release 1.0 did not note the last success, but the last run may be one.
+    last_runs = runs.finished(db, [job.last_run for job in found if job.last_run and not successes[job.name]])
+    successes |= {run.job: run.finished_at for run in last_runs if run.job and run.state == SUCCEEDED}
+    return [
+        JobMetrics(
+            job.name,
+            successes[job.name],
+            job.next_run_at,
+            running.get(job.name),
+            job.failures_in_a_row > 0,
+            job.state == "paused",
+        )
+        for job in found
     ]
-    names = [*dict.fromkeys(run.job for run in found if run.job)][: 2 * limit]
-    newest = {run.job: run.id for run in overview.recent_runs(db, names, DAWN, db.now(), 1)}
-    return [run_record(run) for run in found if run.job is None or newest.get(run.job) == run.id][:limit]
 
 
 def schemas_of(db: Session, names: Collection[str]) -> dict[str, dict[str, Any]]:

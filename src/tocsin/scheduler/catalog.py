@@ -6,11 +6,12 @@ from typing import Any
 from zlib import crc32
 
 from tocsin._util.times import format_duration
-from tocsin.actions.notify import notifier
+from tocsin.actions.notify import mailer, notifier
 from tocsin.engine.catalog import Catalog, Entry
 from tocsin.errors import BadInput, unknown
 from tocsin.handlers.app import Wrap
 from tocsin.handlers.handler import Handler, traits_of
+from tocsin.model.alerting import MAILER
 from tocsin.model.definitions import Manifest
 from tocsin.model.policy import options_text, read_names
 from tocsin.model.settings import Settings
@@ -19,7 +20,7 @@ from tocsin.schedules import traits
 
 
 def build_catalog(registry: Registry, settings: Settings, wraps: Sequence[Wrap]) -> Catalog:
-    notifiers: dict[str, Handler] = {}
+    notifiers: dict[str, Handler] = {MAILER: mailer(settings.mail)} if settings.mail else {}
 
     def without_urls(options: Mapping[str, Any]) -> dict[str, Any]:
         """A URL stays in this program, behind a task that only sends to it. The store learns that task's name."""

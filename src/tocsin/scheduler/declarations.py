@@ -26,6 +26,7 @@ class Declarations:
     def __init__(self, configuration: Configuration, events: EventPublisher, on_change: Callable[[], None]) -> None:
         self.registry = Registry(on_change=self.invalidate)  # the code's own
         self.wraps: list[Wrap] = []
+        self.unusable: dict[str, str] = {}  # by file: why its present content is not in force
         self._configuration = configuration
         self._events = events
         self._on_change = on_change
@@ -54,6 +55,10 @@ class Declarations:
             for entry in current.catalog.entries.values():
                 entry.handler.arguments.warn_of_missing_types()
         return current.catalog
+
+    def faults(self) -> list[str]:
+        """What the files say in vain."""
+        return [*self.unusable.copy().values(), *(self._overlay.problems if self._overlay else ())]
 
     def reload(self, source: Source, document: Document) -> list[str]:
         """Put a file's new content in force, or raise and change nothing. Returns the settings that need a restart."""

@@ -96,8 +96,10 @@ def _reload(declarations: Declarations, source: Source, *, asked: bool) -> None:
         waiting = declarations.reload(source, document)
     except Exception as error:
         cause = error if isinstance(error, TocsinError) else summary(error)
-        log.error("%s; going on with what %s said before", cause, source.file)
+        declarations.unusable[source.file] = f"{cause}; going on with what {source.file} said before"
+        log.error("%s", declarations.unusable[source.file])
         return
+    declarations.unusable.pop(source.file, None)
     log.info("reloaded %s", source.file)
     if waiting:
         log.warning("%s: a change of %s takes effect at the next start", source.file, ", ".join(waiting))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tocsin._util.log import log
 from tocsin.actions.notify import notifier
 from tocsin.config.command_warnings import command_warnings
-from tocsin.config.crontab import crontab_zone
+from tocsin.config.crontab import NO_MAIL, crontab_zone
 from tocsin.config.document import Document, Entry, entries_of
 from tocsin.config.job_table import JobTable, read_job
 from tocsin.errors import BadInput, TocsinError, short_repr, unknown
@@ -41,6 +41,7 @@ class Overlay:
         self.registry.pools |= {name: limits for document in documents for name, limits in document.pools.items()}
         self.problems = [problem for document in documents for problem in document.problems]
         self.warnings = [warning for document in documents for warning in document.warnings]
+        self.warnings = [text for text in self.warnings if not (settings.mail and text.endswith(NO_MAIL))]
         self.settings = settings
         self._suggested = 0
         self.good: dict[tuple[str, str], _Checked] = {}
@@ -53,6 +54,8 @@ class Overlay:
         for entry, _, _ in self.good.values():
             self._warn_of_lost_alerts(entry.place, read_names(entry.table.get("notify", ())))
             self._warn_of_unknown_names(entry)
+            if entry.line is None and entry.table.get("mailto") and not settings.mail:
+                self.warnings.append(f"{entry.place}: mailto needs the setting mail, so no mail is sent")
             doubts = command_warnings(entry.table, in_crontab=entry.line is not None)
             self.warnings += [f"{entry.place}: {doubt}" for doubt in doubts]
 
@@ -89,6 +92,8 @@ class Overlay:
         table, name = read_job(entry.table), self.settings.sizes.name(entry.name, "job name")
         if entry.line is not None and "tz" not in table.options:
             table.options["tz"] = self._crontab_zone
+        if not self.settings.mail:
+            table.options.pop("mailto", None)
         known = self.registry.jobs.get(name)
         task: Handler | None = None
         if table.action is None and table.task is None:

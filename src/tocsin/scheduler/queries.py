@@ -4,11 +4,12 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from tocsin._util.secrets import Path
+from tocsin.errors import StoreError
 from tocsin.model import records
 from tocsin.model.findings import Finding, is_problem
 from tocsin.model.rows import DAWN
 from tocsin.ops import overview, secrets
-from tocsin.ops.health import health
+from tocsin.ops.health import health, without_store
 from tocsin.scheduler.base import Base, runtime_of
 from tocsin.store.session import Session
 
@@ -35,7 +36,10 @@ class Queries:
 
     def job_health(self, name: str) -> records.Health:
         own = self._runtime.lifecycle.report()
-        return self._read(lambda db: health(db, own, name))
+        try:
+            return self._read(lambda db: health(db, own, name))
+        except StoreError as error:
+            return without_store(str(error), own)
 
     def now(self) -> int:
         return self._read(Session.now)
@@ -57,6 +61,9 @@ class Queries:
 
     def attention(self, since: int, limit: int) -> overview.Attention:
         return self._read(lambda db: overview.attention(db, since, limit))
+
+    def job_metrics(self, limit: int) -> list[overview.JobMetrics]:
+        return self._read(lambda db: overview.job_metrics(db, limit))
 
     def task_totals(self, since: int) -> tuple[list[str], list[overview.TaskTotals]]:
         return self._read(lambda db: overview.task_totals(db, since))

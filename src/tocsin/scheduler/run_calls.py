@@ -22,6 +22,7 @@ from tocsin.model.retry import Retry
 from tocsin.model.rows import FINISHED, dumps, loads
 from tocsin.ops import queries, retry, runs
 from tocsin.ops.enqueue import enqueue, enqueue_audited
+from tocsin.ops.health import dismiss
 from tocsin.scheduler import checks
 from tocsin.scheduler.base import Base
 
@@ -109,6 +110,11 @@ class RunCalls(Base):
         return run_record(
             self._backend.transact(partial(runs.cancel, run_id=checks.run_number(run_id), actor=actor), connection)
         )
+
+    @awaitable
+    def dismiss(self, run_id: int | Run, *, actor: str | None = None) -> Run:
+        """End the warning about a failed or dropped run, and the earlier ones of its job or task."""
+        return run_record(self._backend.transact(partial(dismiss, run_id=checks.run_number(run_id), actor=actor)))
 
     @awaitable
     def retry(self, run_id: int | Run, *, actor: str | None = None, connection: object = None) -> Run:

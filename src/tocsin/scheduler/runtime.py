@@ -97,7 +97,9 @@ class Runtime:
 
     def _inputs(self) -> EngineInputs:
         catalog = self.declarations.catalog_to_run
-        return EngineInputs(self, self.backend.transactions, catalog, self.events, self._authorize)
+        return EngineInputs(
+            self, self.backend.transactions, catalog, self.events, self._authorize, self.declarations.faults
+        )
 
     def _reset(self) -> None:
         self.declarations.invalidate()

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Select, and_, exists, func, or_, select, u
 
 from tocsin.model.facts import Waiting
 from tocsin.model.rows import FAILED, READY, RUNNING, SKIPPED, SUCCEEDED, THROTTLED, TIMED, JobRow, RunRow
-from tocsin.store.hints import unindexed
+from tocsin.store.hints import ours_unindexed, unindexed
 from tocsin.store.jobs import is_failing
 from tocsin.store.overview import ended_since
 from tocsin.store.runs import in_state
@@ -111,3 +111,13 @@ def dismiss(db: Session, like: RunRow, since: int) -> int:
     alike = unindexed(db, run.task) == like.task, unindexed(db, run.job).is_not_distinct_from(like.job)
     ids = db.column(select(run.id).where(*_undismissed(db, like.state, since), *alike, run.id + 0 <= like.id))
     return sum(db.execute(update(history).where(db.among(run.id, piece)).values(dismissed=1)) for piece in chunks(ids))
+
+
+def first_jobs(db: Session, limit: int) -> list[JobRow]:
+    """Of those that have not ended: the declared ones, then the added ones by name."""
+    current = db.select(jobs, unindexed(db, jobs.c.state).not_in(["done", "retired"]))
+    declared = select(jobs.c.name).where(ours_unindexed(db, jobs), jobs.c.program > "", jobs.c.ended_at.is_(None))
+    names = sorted(db.column(declared))[:limit]
+    found = db.load(JobRow, current.where(db.among(jobs.c.name, names))) if names else []
+    added = current.where(unindexed(db, jobs.c.program).is_(None)).order_by(jobs.c.name)
+    return found + db.load(JobRow, added.limit(limit - len(found)))

@@ -37,3 +37,10 @@ def remove_attempts(db: Session, run_id: int, through: int) -> None:
 def remove(db: Session, ids: Sequence[int]) -> None:
     for piece in chunks(ids):
         db.execute(delete(logs).where(db.among(logs.c.run_id, piece)))
+
+
+def tail(db: Session, run_id: int, pieces: int) -> str:
+    """The end of its last attempt's log."""
+    query = db.select(logs, logs.c.run_id == run_id).order_by(logs.c.attempt.desc(), logs.c.start_byte.desc())
+    rows = db.load(LogRow, query.limit(pieces))
+    return "".join(row.content for row in reversed(rows) if row.attempt == rows[0].attempt)

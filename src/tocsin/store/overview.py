@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Executable, bindparam, case, func, select, union_all
 
-from tocsin.model.rows import AWAITING, FINISHED, READY, RUNNING, SUCCEEDED, THROTTLED, TIMED, JobRow
+from tocsin.model.rows import AWAITING, FINISHED, RUNNING, SUCCEEDED, JobRow
 from tocsin.store.hints import ours_unindexed, unindexed
 from tocsin.store.jobs import is_failing
 from tocsin.store.runs import in_state
@@ -68,25 +68,15 @@ def failing(db: Session, limit: int) -> list[JobRow]:
     return db.load(JobRow, db.select(jobs, *is_failing()).order_by(jobs.c.failures_in_a_row.desc()).limit(limit))
 
 
-def count_running(db: Session) -> int:
-    return int(db.scalar(select(func.count()).where(db.ours(queue), *in_state(queue, RUNNING))))
-
-
 def running_by(db: Session, column: str) -> list[tuple[str, int]]:
     """How many runs are under way for each "queue", "task" or "host"."""
-    query = select(queue.c[column], func.count()).where(db.ours(queue), *in_state(queue, RUNNING))
-    return [(name, count) for name, count in db.rows(query.group_by(queue.c[column]))]
+    value = unindexed(db, queue.c[column])
+    query = select(value.label("name"), func.count()).where(ours_unindexed(db, queue), *in_state(queue, RUNNING))
+    return [(name, count) for name, count in db.rows(query.group_by(value))]
 
 
 def count_awaiting(db: Session) -> int:
     return int(db.scalar(select(func.count()).where(db.ours(queue), *in_state(queue, AWAITING))))
-
-
-def backlog(db: Session, now: int) -> tuple[int, int | None]:
-    """How many runs are due and wait only for a worker or a limit, and since when the oldest has."""
-    due = select(func.count(), func.min(queue.c.queue_at)).where(db.ours(queue), queue.c.queue_at <= now)
-    found = [db.rows(due.where(queue.c.state == constant(state)))[0] for state in (TIMED, READY, THROTTLED)]
-    return sum(count for count, _ in found), min((oldest for count, oldest in found if count), default=None)
 
 
 def outcomes(db: Session, since: int, limit: int) -> dict[str, int]:

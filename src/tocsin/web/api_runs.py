@@ -9,6 +9,7 @@ from tocsin.guard.caller import Status
 from tocsin.model.records import Instance, Run, TaskInfo
 from tocsin.scheduler import checks
 from tocsin.scheduler.log_calls import read_page
+from tocsin.scheduler.queries import Queries
 from tocsin.web.api_shapes import Count, Health, Limit, NewRun, RunFilters, many, one, only, page
 from tocsin.web.masking import visible_to
 from tocsin.web.parameters import App, Operator, Who
@@ -109,6 +110,12 @@ def retry_run(app: App, who: Who, run_id: int) -> Response:
     return one(app.retry(run_id, actor=who.actor))
 
 
+@router.post("/runs/{run_id}/dismiss", response_model=Run)
+def dismiss_run(app: App, who: Who, run_id: int) -> Response:
+    """End the warning about this run, and the earlier ones of its job or task."""
+    return one(app.dismiss(run_id, actor=who.actor))
+
+
 @router.post("/runs/{run_id}/provide", response_model=Run)
 def provide_input(
     app: App, who: Who, run_id: int, values: Annotated[dict[str, Any], Body()], question: str | None = None
@@ -125,7 +132,7 @@ def list_tasks(app: App, who: Who) -> Response:
 
 @router.get("/instances", response_model=list[Instance])
 def list_instances(app: App) -> Response:
-    return many(app.health().instances)
+    return many(Queries(app).instances())
 
 
 @router.get("/status", response_model=Health | Status)

@@ -1,6 +1,7 @@
 """What the dashboard's forms do. Each ends in a redirect, or in its own page again with the cause of a refusal."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Literal
 
@@ -82,6 +83,13 @@ def decide(request: Request, app: App, who: Who, form: Form, verb: Literal["appr
     except (BadInput, Conflict) as error:
         return _again(request, error, form, partial(pages.approvals, request, app))
     return redirect(request, "/approvals", did=verb)
+
+
+@router.post("/runs/{run_id}/dismiss")
+def dismiss(request: Request, app: App, who: Who, run_id: int) -> Response:
+    with suppress(Conflict):  # it has been retried meanwhile, which ended the warning too
+        app.dismiss(run_id, actor=who.actor)
+    return redirect(request, "/")
 
 
 @router.post("/runs/{run_id}/{verb}")

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any, TypeVar
 
-from tocsin._util.schemas import holds_secret
+from tocsin._util.schemas import STARS, holds_secret
 from tocsin._util.secrets import masked, masked_at
 from tocsin.model.records import Job, Run
 from tocsin.scheduler import Scheduler
@@ -33,7 +33,16 @@ def starred(app: Scheduler, records: Sequence[Record]) -> list[Record]:
             record = replace(record, overrides=overrides)
         return replace(record, args=mask(record.args))
 
+    records = [replace(record, args=_without_log(record.args)) if record.args else record for record in records]
     return [hidden(record) if record.task in with_secrets else record for record in records]
+
+
+def _without_log(args: dict[str, Any]) -> dict[str, Any]:
+    """An alert may hold the end of a handler's log, which only operators read. It is the first argument, or all."""
+    if args.get("output") and args.keys() >= {"event", "run_id"}:
+        return args | {"output": STARS}
+    name, first = next(iter(args.items()))
+    return args | {name: _without_log(first)} if isinstance(first, dict) and "run_id" in first else args
 
 
 def visible_to(who: Visitor, app: Scheduler, *records: Record) -> Sequence[Record]:

@@ -4,7 +4,7 @@ Every metric is a gauge read from the store, so that all web processes give the 
 history would fall whenever it is pruned, so finished runs are counted over a recent window.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from fastapi import APIRouter, Response
@@ -12,9 +12,11 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from tocsin.errors import TocsinError
-from tocsin.model.records import JOB_STATES
-from tocsin.model.rows import FINISHED, MINUTE, SECOND
-from tocsin.ops.overview import TaskTotals, Timing
+from tocsin.model.findings import PROBLEMS, WARNINGS
+from tocsin.model.queues import OTHERS
+from tocsin.model.records import JOB_STATES, Health
+from tocsin.model.rows import DEFAULT_QUEUE, FINISHED, MINUTE, SECOND
+from tocsin.ops.overview import Figures, JobMetrics, TaskTotals, Timing
 from tocsin.scheduler import Scheduler
 from tocsin.scheduler.queries import Queries
 from tocsin.web.parameters import App
@@ -22,7 +24,9 @@ from tocsin.web.problems import Json
 
 WINDOW = 5 * MINUTE
 LABELLED_TASKS = 100
-OTHER_TASKS = "(other)"
+LABELLED_QUEUES = 100
+LABELLED_JOBS = 1000
+OTHER = "(other)"
 
 router = APIRouter()
 
@@ -74,7 +78,47 @@ class _Collector:
         yield _gauge("runs_awaiting_input", "Runs that wait for a person.", figures.awaiting_input)
         yield _gauge("backlog_runs", "Runs that are due and wait for a worker or a limit.", figures.backlog)
         yield _gauge("backlog_age_seconds", "How long the oldest of the backlog has been due.", waited)
+        yield from _findings(figures.health)
+        yield from _queues(figures)
+        yield from _jobs(self._queries.job_metrics(LABELLED_JOBS))
         yield from _recent(*self._queries.task_totals(figures.now - WINDOW))
+
+
+def _findings(health: Health) -> Iterator[Metric]:
+    for name, codes, found in (("problems", PROBLEMS, health.problems), ("warnings", WARNINGS, health.warnings)):
+        counts: dict[tuple[str, ...], int] = {(code,): 0 for code in codes}
+        counts |= Counter((finding.code,) for finding in found)
+        yield _labelled(name, f"The {name} that `tocsin status` lists.", ["code"], counts)
+
+
+def _queues(figures: Figures) -> Iterator[Metric]:
+    served = {name for one in figures.health.instances if one.live for name in one.queues or ()} - {OTHERS}
+    busy = {*figures.running_by_queue, *(each.queue for each in figures.waiting)}
+    labelled = [*dict.fromkeys([DEFAULT_QUEUE, *sorted(served), *sorted(busy)])][:LABELLED_QUEUES]
+    labels: dict[str, tuple[str, ...]] = defaultdict(lambda: (OTHER,), {name: (name,) for name in labelled})
+    runs, ages, running = (defaultdict(float, dict.fromkeys(labels.values(), 0.0)) for _ in range(3))
+    for each in figures.waiting:
+        runs[labels[each.queue]] += each.runs
+        ages[labels[each.queue]] = max(ages[labels[each.queue]], (figures.now - each.since) / SECOND)
+    for name, count in figures.running_by_queue.items():
+        running[labels[name]] += count
+    yield _labelled("queue_backlog_runs", "Runs that are due and wait for a worker or a limit.", ["queue"], runs)
+    yield _labelled("queue_backlog_age_seconds", "How long the oldest of them has been due.", ["queue"], ages)
+    yield _labelled("queue_runs_running", "Runs under way.", ["queue"], running)
+
+
+def _jobs(jobs: list[JobMetrics]) -> Iterator[Metric]:
+    """The label is `name`, since Prometheus keeps `job` for the target."""
+    for what, meaning in (
+        ("last_success", "When its last success ended."),
+        ("next_run", "When its next run is due."),
+        ("running_since", "When its oldest run under way started."),
+    ):
+        times: dict[tuple[str, ...], float] = {(job.name,): at / SECOND for job in jobs if (at := getattr(job, what))}
+        yield _labelled(f"job_{what}_timestamp_seconds", meaning, ["name"], times)
+    failing: dict[tuple[str, ...], float] = {(job.name,): job.is_failing for job in jobs}
+    yield _labelled("job_failing", "1 when it has a failed run and no success since.", ["name"], failing)
+    yield _labelled("job_paused", "1 when it is paused.", ["name"], {(job.name,): job.is_paused for job in jobs})
 
 
 def _recent(tasks: list[str], tallies: list[TaskTotals]) -> Iterator[Metric]:
@@ -82,7 +126,7 @@ def _recent(tasks: list[str], tallies: list[TaskTotals]) -> Iterator[Metric]:
     runs: dict[tuple[str, ...], int] = {(task, state): 0 for task in sorted(labelled) for state in sorted(FINISHED)}
     by_task: dict[str, list[TaskTotals]] = defaultdict(list)
     for tally in tallies:
-        task = tally.task if tally.task in labelled else OTHER_TASKS
+        task = tally.task if tally.task in labelled else OTHER
         runs[task, tally.state] = runs.get((task, tally.state), 0) + tally.runs
         by_task[task].append(tally)
     yield _labelled("recent_runs", "Runs that finished in the last five minutes.", ["task", "outcome"], runs)

@@ -12,9 +12,9 @@ from tocsin._util.sizes import is_name
 from tocsin._util.times import from_micros
 from tocsin.actions.notify import NOTIFIERS
 from tocsin.errors import NotFound, unknown
+from tocsin.model.findings import with_advice
 from tocsin.model.records import JOB_STATES, JOB_TROUBLES, RUN_STATES, Run, TaskInfo
 from tocsin.ops import overview
-from tocsin.rules.review import OVERDUE_AFTER
 from tocsin.scheduler import Scheduler, checks
 from tocsin.scheduler.queries import Queries
 from tocsin.web import charts, schema_forms
@@ -68,22 +68,18 @@ def home(request: Request, app: App, window: str = "", after: str = "") -> Respo
     chosen = checks.word(window or None, "window", charts.WINDOWS)
     timeline = charts.Timeline(figures.now, chosen or charts.fitting_window(views, figures.now))
     Queries(app).add_recent_runs(views=views, each=charts.RUNS_IN_LANE, since=timeline.start)
-    overdue = figures.health.overdue
+    shown = ("job_overdue", "job_failing", "run_failed", "run_dropped")  # in rows of their own, with links
     return _page(
         request,
         app,
         "home.html",
         figures=figures,
-        problems=[
-            problem
-            for problem in figures.health.problems
-            if problem not in {f"job {name!r} is overdue" for name in overdue}
-        ],
+        problems=[with_advice(each) for each in figures.health.problems if each.code not in shown],
+        warnings=[each for each in figures.health.warnings if each.code not in shown],
         attention=attention,
         counted_overdue=overview.COUNTED_OVERDUE,
         counted_runs=overview.COUNTED_RUNS,
-        overdue=overdue[:FEW],
-        is_behind=figures.now - (figures.backlog_since or figures.now) > OVERDUE_AFTER,
+        overdue=figures.health.overdue[:FEW],
         awaiting=app.runs(state="awaiting_input", limit=FEW) if figures.awaiting_input else [],
         timeline=timeline,
         windows=charts.WINDOWS,
