@@ -76,12 +76,12 @@ def test_a_job_between_failed_attempts_then_failing_then_paused(make, clock):
 
 @on_each_database
 def test_the_failed_days_of_a_backfill_stay_until_each_is_made_good(make, clock, operator):
-    app, bad = make(), {29, 30}
+    app, bad = make(notify_on=[]), {29, 30}
     app.job("@daily", name="load", retry=1)(lambda: 1 / (current().scheduled_for.day not in bad))
     app.backfill("load", "2026-12-27", "2027-01-02")
     app.tick()
     assert found(app) == {"run_failed": "load"} and "the latest of 2" in text_of(app, "run_failed")
-    assert "Succeeded 9 last 24 hours Failed 2" in words(operator(app).get("/"))  # with the two alerts
+    assert "Succeeded 5 last 24 hours Failed 2" in words(operator(app).get("/"))
     bad.clear()
     app.backfill("load", "2026-12-29", "2026-12-29T01:00", True)
     app.tick()
@@ -184,6 +184,7 @@ def test_a_damaged_row_is_told(make, clock, engine, column, value):
     tick_after(app, clock, "2h", "2h")
     assert (found(app), make.events()) == ({"job_parked": "hourly"}, ["job.paused"])
     app.add_job("hourly", "nothing", "@hourly")
+    tick_after(app, clock, "1h")
     assert found(app) == {}
 
 

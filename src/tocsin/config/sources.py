@@ -17,7 +17,7 @@ from tocsin.store.location import Location
 
 MAX_BYTES = 10_000_000
 _MAX_COMPARISONS = 2500
-_URL_SETTINGS = ("store", "bus", "notify")
+_URL_SETTINGS = ("store", "bus", "notify", "mail")
 
 Stamp = tuple[int, ...] | None
 

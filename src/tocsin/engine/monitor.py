@@ -5,7 +5,6 @@ from functools import partial
 from tocsin.engine.service import Service
 from tocsin.model.rows import SECOND
 from tocsin.ops import monitoring
-from tocsin.ops.health import OwnReport, health
 from tocsin.ops.transactions import TransactionRunner
 
 MANUAL_CLOCK_SECONDS = 0.05
@@ -20,7 +19,6 @@ class Monitor(Service):
 
     def step(self) -> float:
         store, options = self._transactions.store, self._transactions.options
-        if store.read(lambda db: bool(options.notify) and monitoring.is_due(db, options.notify)):
-            found = store.read(partial(health, own=OwnReport()))
-            self._transactions.run(partial(monitoring.tell, health=found))
+        if found := store.read(partial(monitoring.read_if_due, targets=options.notify)):
+            self._transactions.run(lambda work: monitoring.tell(work, *found))
         return monitoring.INTERVAL / SECOND / 2 if store.clock.manual is None else MANUAL_CLOCK_SECONDS

@@ -49,14 +49,14 @@ def _read_defaults(value: object) -> dict[str, Any]:
     return dict(check_options(value, "for every task", RUN_OPTIONS))
 
 
-def _check_web_url(value: str) -> str:
-    if not re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", value := value.strip(), re.IGNORECASE):
+def _check_web_url(value: object) -> str:
+    if not re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", value := str(value).strip(), re.IGNORECASE):
         raise BadInput("give the dashboard's address with no password or query, as in https://example.com/tocsin")
     return value
 
 
-def _check_mail(value: str) -> str:
-    if not re.match(r"mailtos?://", value := value.strip(), re.IGNORECASE):
+def _check_mail(value: object) -> str:
+    if not re.match(r"mailtos?://", value := str(value).strip(), re.IGNORECASE):
         raise BadInput("give a URL that starts with mailto:// or mailtos://")
     return value
 
@@ -88,8 +88,8 @@ class Settings(BaseSettings, env_prefix="TOCSIN_", env_ignore_empty=True, frozen
     # Apprise URLs may hold commas, so blanks separate them.
     notify: Annotated[tuple[str, ...], _split(None), NoDecode] = Field(default=(), repr=False)
     notify_on: Annotated[Annotated[tuple[str, ...], BeforeValidator(read_notify_on)] | None, NoDecode] = None
-    web_url: Annotated[str, AfterValidator(_check_web_url)] | None = None
-    mail: Annotated[str, AfterValidator(_check_mail)] | None = Field(default=None, repr=False)
+    web_url: Annotated[str, BeforeValidator(_check_web_url)] | None = None
+    mail: Annotated[str, BeforeValidator(_check_mail)] | None = Field(default=None, repr=False)
     enabled: bool = True
     log: bool = True
     max_payload: _Count = Sizes.max_payload
@@ -118,5 +118,5 @@ def read_settings(values: Mapping[str, Any]) -> Settings:
     try:
         return Settings(**{key: value for key, value in values.items() if value is not None})
     except ValidationError as error:
-        secret = any(problem["loc"][0] in ("store", "bus", "mail", "web_url") for problem in error.errors())
+        secret = any(problem["loc"][0] in ("store", "bus") for problem in error.errors())
         raise BadInput(f"bad setting {explain(error, hide_values=secret)}") from None

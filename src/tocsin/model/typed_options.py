@@ -36,6 +36,7 @@ class TaskOptions(TypedDict, total=False):
     max_calls: int | None
     warn_after: Duration | None
     notify_output: bool
+    mailto: str | Sequence[str]
     lease: Duration | None
     grace: Duration | None
     retention: Duration | None

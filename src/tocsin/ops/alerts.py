@@ -12,6 +12,7 @@ from tocsin.model.records import Alert
 from tocsin.model.rows import FAILED, MINUTE, SUCCEEDED, TIMED, WITHDRAWN, JobRow, RunRow, dumps, loads, new_run
 from tocsin.ops.pipes import first_argument
 from tocsin.ops.unit_of_work import PendingEvent, UnitOfWork
+from tocsin.rules.troubles import HAS_SKIPPED
 from tocsin.store import jobs, logs, named_locks, queue
 
 FOLD_WINDOW = 60 * MINUTE
@@ -171,16 +172,18 @@ def expect_recovery(work: UnitOfWork, job: JobRow) -> None:
         _rewrite(work, job)
 
 
-def note_recoveries(work: UnitOfWork, ended: Sequence[RunRow]) -> None:
+def recoveries(work: UnitOfWork, ended: Sequence[RunRow]) -> list[PendingEvent]:
+    events = []
     for run in ended:
         job = work.jobs.get(run.job or "")
         if run.state != SUCCEEDED or job is None or '"alerted"' not in (job.notes_json or ""):
             continue
-        notes = job.notes
-        if notes.get("alerted") and not (job.failures_in_a_row or notes.get("told_overdue") or notes.get("told_late")):
+        notes, is_troubled = job.notes, job.failures_in_a_row or (job.trouble or 0) & HAS_SKIPPED
+        if notes.get("alerted") and not (is_troubled or notes.get("told_overdue") or notes.get("told_late")):
             job.note(alerted=None)
             _rewrite(work, job)
-            work.events.append(PendingEvent("job.resolved", job.name, run))
+            events.append(PendingEvent("job.resolved", job.name, run))
+    return events
 
 
 def _rewrite(work: UnitOfWork, job: JobRow) -> None:

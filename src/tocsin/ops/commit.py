@@ -34,8 +34,9 @@ def commit(work: UnitOfWork) -> None:
         pipes.gather(work, ended)
         _wake_dependants(work, ended)
         alerts.note_deliveries(work, ended)
-        alerts.note_recoveries(work, ended)
         alerts.raise_alerts(work, work.events[alerted:])
+        work.events += (recoveries := alerts.recoveries(work, ended))
+        alerts.raise_alerts(work, recoveries)
         alerted = len(work.events)
         if not work.new_runs and not any(work.as_stored[id] != stored_values(run) for id, run in work.runs.items()):
             break

@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 
 from tocsin._util.times import format_duration
+from tocsin.model.facts import Facts
 from tocsin.model.findings import Finding
 from tocsin.model.policy import Policy
-from tocsin.model.records import Alert, Health
+from tocsin.model.records import Alert
 from tocsin.model.rows import SECOND, RunRow, dumps, loads
 from tocsin.ops import alerts
+from tocsin.ops.health import OwnReport, read_facts
 from tocsin.ops.unit_of_work import PendingEvent, UnitOfWork
 from tocsin.rules.crashes import digest
+from tocsin.rules.health import judge
 from tocsin.store import named_locks, queue
 from tocsin.store.session import Session
 
@@ -36,16 +39,21 @@ def _mark(targets: Sequence[str]) -> str:
     return f"monitor:{digest(dumps(sorted(targets)))}"
 
 
-def is_due(db: Session, targets: Sequence[str]) -> bool:
-    return bool(abs(db.now() - loads(named_locks.get(db, _mark(targets)), {}).get("at", 0)) >= INTERVAL)
+def read_if_due(db: Session, targets: Sequence[str]) -> tuple[str | None, Facts] | None:
+    """The facts, with the mark as it was before them."""
+    last = named_locks.get(db, _mark(targets)) if targets else None
+    if not targets or abs(db.now() - loads(last, {}).get("at", 0)) < INTERVAL:
+        return None
+    return last, read_facts(db, OwnReport())
 
 
-def tell(work: UnitOfWork, health: Health) -> None:
+def tell(work: UnitOfWork, last: str | None, facts: Facts) -> None:
     """One alert for each code that has a new subject, and one when it has none left."""
     named_locks.lock(work.db, mark := _mark(work.options.notify))
-    if not is_due(work.db, work.options.notify) or not any(instance.live for instance in health.instances):
+    if named_locks.get(work.db, mark) != last or not facts.live:  # another was quicker, or the store was away
         return
-    told: dict[str, list[str | None]] = loads(named_locks.get(work.db, mark), {}).get("found", {})
+    health = judge(facts)
+    told: dict[str, list[str | None]] = loads(last, {}).get("found", {})
     found: dict[str, list[Finding]] = {}
     for finding in (*health.problems, *health.warnings):
         if finding.code in WATCHED:
@@ -59,7 +67,7 @@ def tell(work: UnitOfWork, health: Health) -> None:
                 recovery = _alert(work, "health.restored", code, f"health no longer finds {code}", 1)
                 alerts.send_recovery(work, target, recovery, ["health.degraded"])
     subjects = {code: [finding.subject for finding in findings] for code, findings in found.items()}
-    named_locks.put(work.db, mark, dumps({"at": work.now, "found": subjects}))
+    named_locks.put(work.db, mark, dumps({"at": facts.now, "found": subjects}))
 
 
 def _alert(work: UnitOfWork, event: str, code: str, text: str, count: int) -> Alert:

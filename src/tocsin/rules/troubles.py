@@ -64,7 +64,7 @@ def watch_deadline(snapshot: JobSnapshot) -> None:
     if successes or unmet is None or (unmet > snapshot.now and snapshot.timeline):  # a coming one may have moved
         after = max(snapshot.first_floor, loads(job.stats, {}).get("last_success", DAWN))
         times = [run.scheduled_for for run in owed if run.started_at is not None or not (successes or unmet)]
-        coming = snapshot.timeline.after(after) if snapshot.timeline else None
+        coming = snapshot.timeline.next_to_run(after) if snapshot.timeline else None
         unmet = min(times if coming is None else [coming, *times], default=None)
     job.note(unmet=unmet)
     job.late_at = None if unmet is None else unmet + span
