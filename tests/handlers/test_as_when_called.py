@@ -5,7 +5,7 @@ import asyncio
 import functools
 import logging
 from datetime import date
-from typing import Protocol, TypedDict
+from typing import ParamSpec, Protocol, TypedDict
 
 import pytest
 from pydantic import BaseModel, validate_call
@@ -91,7 +91,15 @@ def with_days(label: str, *days: date, note="-"):
     return [label, [day.year for day in days], note]
 
 
+P = ParamSpec("P")
+
+
+def passing_on(*args: P.args, **kwargs: P.kwargs):
+    return [*args, kwargs]
+
+
 CALLS = {
+    "typed for any call": (passing_on, [1], {"a": 2}),
     "supplies by name": (by_name(last), [DAY], {"note": "n"}),
     "supplies by name, called by name": (by_name(leading), [], {"day": DAY}),
     "supplies first": (first(leading), [DAY, "n"], {}),

@@ -13,6 +13,7 @@ import pytest
 from sqlalchemy import make_url, text
 from sqlalchemy.ext.asyncio import AsyncSession, async_sessionmaker, create_async_engine
 from starlette.testclient import TestClient
+from typing_extensions import TypeAliasType
 
 from tests.support import wait_for
 from tocsin import BadArguments, BadInput, Conflict, Depends, Fail, Retry, current
@@ -385,3 +386,31 @@ def test_a_child_process_never_falls_back_from_a_fake_to_the_real_provider(memor
     with override(memory, get_mailer, None):
         (run,) = memory.tick()
     assert (run.state, "override of get_mailer" in run.reason) == ("failed", True)
+
+
+def test_a_provider_may_be_named_in_a_type_alias(memory):
+    region = TypeAliasType("region", Annotated[str, Depends(lambda: "eu")])
+
+    @memory.task
+    def where(value: region):
+        return value
+
+    where.enqueue()
+    assert memory.tick()[0].result == "eu"
+
+
+def test_a_run_whose_loop_stops_under_it_is_not_repeated_against_its_wish(make_app):
+    app, loop, calls = make_app("memory"), asyncio.new_event_loop(), []
+
+    async def stop_the_loop():
+        calls.append(1)
+        loop.stop()
+        await asyncio.sleep(0)
+
+    task = app.task(lambda: stop_the_loop(), name="once", recover=False)
+    loop.run_until_complete(app.start.aio())
+    run = task.enqueue()
+    loop.run_forever()
+    assert (app.wait(run, 30).state, calls) == ("failed", [1])
+    loop.run_until_complete(app.stop.aio())
+    loop.close()

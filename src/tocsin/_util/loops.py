@@ -35,7 +35,7 @@ class OwnLoop:
             self._lock, self._process = threading.Lock(), os.getpid()
             self._loop = self._thread = self._resting = None
         with self._lock:
-            if self._loop is None:
+            if self._loop is None or self._loop.is_closed():  # by the hook below, before a later one at exit
                 self._loop = asyncio.new_event_loop()
                 weakref.finalize(self, _close, self._loop, self._process)
             if self._resting is None:

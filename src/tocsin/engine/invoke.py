@@ -61,6 +61,7 @@ async def _call(attempt: Attempt, loop: GetLoop | None) -> Outcome:
     if isinstance(arguments := _load(attempt), Outcome):
         return arguments
     args, kwargs = arguments
+    has_begun = False
     try:
         scope = None
         if traced or attempt.env.wraps or handler.arguments.needs:
@@ -72,6 +73,7 @@ async def _call(attempt: Attempt, loop: GetLoop | None) -> Outcome:
                 await _enter_wraps(attempt, scope, on_loop=loop is None)
                 args, kwargs = await _supply(scope, args, kwargs)
             try:
+                has_begun = True
                 value = handler.function(*args, **kwargs)
                 if loop is None:
                     value = await value
@@ -83,7 +85,9 @@ async def _call(attempt: Attempt, loop: GetLoop | None) -> Outcome:
                 raise
         return _returned(attempt, value)
     except CannotRun:
-        raise
+        if not has_begun:
+            raise
+        return Outcome("interrupted")  # not "unstarted", which would repeat a run with `recover=False`
     except BaseException as error:
         return raised(attempt, error)
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 from inspect import Parameter
 from types import GenericAlias
-from typing import Annotated, Any, Unpack, get_origin
+from typing import Annotated, Any, ParamSpecArgs, ParamSpecKwargs, Unpack, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.fields import FieldInfo
@@ -25,6 +25,7 @@ from tocsin.model.definitions import FIRST
 
 _OTHERS = "**"
 _STARS_AS_JSON = json.dumps(STARS)
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 _UNUSABLE = (NameError, TypeError, PydanticUserError, SchemaError)  # what pydantic raises for an annotation
 
 
@@ -86,7 +87,7 @@ class Arguments:
             name: p.annotation if p.kind is not p.VAR_POSITIONAL else GenericAlias(list, p.annotation)
             for name, p in given.items()
             if p.annotation not in (p.empty, Any) and get_origin(p.annotation) is not Unpack
-            if p.name not in signature.missing
+            if p.name not in signature.missing and not isinstance(p.annotation, ParamSpecArgs | ParamSpecKwargs)
         }
         self._parameters = {name: p for name, p in given.items() if name != _OTHERS}
         self.takes_any = _OTHERS in given
@@ -143,20 +144,22 @@ class Arguments:
         """Checks the very text that a worker will read, so that what is accepted here can be rebuilt there."""
         self._refresh()
         try:
-            text, rebuilt = self._dump(args, sizes)
+            text, model = self._dump(args, sizes)
         except BadArguments:
             with suppress(BadArguments):
                 return self._dump(self._encode(args), sizes)[0]
             raise
-        if not self._hints or are_equal(rebuilt, args):
+        if model is None or (isinstance(args, dict) and _SCALARS.issuperset(map(type, args.values()))):
+            return text
+        if not self._hints or are_equal(self._values(model), args):
             return text
         return self._dump(self._encode(args), sizes)[0]
 
-    def _dump(self, args: object, sizes: Sizes) -> tuple[str, object]:
+    def _dump(self, args: object, sizes: Sizes) -> tuple[str, BaseModel | None]:
         text = args_text(self._task, args, sizes)
         if _STARS_AS_JSON in text and holds_secret(self.schema):
             raise _starred(self._task)
-        return text, self._values(self._validate(text, self._secret)) if self.names or text != "{}" else {}
+        return text, self._validate(text, self._secret) if self.names or text != "{}" else None
 
     def _encode(self, args: object) -> object:
         """The slow way, for values whose usual JSON would be rebuilt as something else."""

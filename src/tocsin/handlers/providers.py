@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
@@ -97,7 +97,7 @@ def fastapi_marker_of(parameter: inspect.Parameter) -> Any:
 
 def need_of(parameter: inspect.Parameter, marker: Any, needed_by: tuple[object, ...] = ()) -> Need:
     """`Depends()` with no provider calls the annotated class."""
-    kind = parameter.annotation
+    kind = _unaliased(parameter.annotation)
     function = marker.dependency or (get_args(kind)[0] if get_origin(kind) is Annotated else kind)
     if function is Unresolved or function is parameter.empty or function is Any:
         raise BadInput(f"the provider of {parameter.name!r} cannot be found: define or import it in the module itself")
@@ -115,7 +115,14 @@ def _from_fastapi(*names: str) -> tuple[type, ...]:
     return tuple(getattr(module, name) for name in names) if module else ()
 
 
+def _unaliased(annotation: Any) -> Any:
+    """What `type Session = Annotated[…]` stands for."""
+    with suppress(NameError):
+        return getattr(annotation, "__value__", annotation)
+    return annotation
+
+
 def _find(parameter: inspect.Parameter, kind: type | tuple[type, ...]) -> Any:
-    annotation = parameter.annotation
+    annotation = _unaliased(parameter.annotation)
     marks = reversed(get_args(annotation)[1:]) if get_origin(annotation) is Annotated else ()
     return next((mark for mark in (parameter.default, *marks) if isinstance(mark, kind)), None)
