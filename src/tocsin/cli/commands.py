@@ -8,6 +8,7 @@ from typer.core import TyperGroup
 from tocsin.cli import (
     editing,
     explaining,
+    forgetting,
     importing,
     job_changes,
     listing,
@@ -86,6 +87,7 @@ for command in (
     run_changes.enqueue,
     pausing.pause,
     pausing.resume,
+    forgetting.forget,
     editing.edit,
     editing.reset,
     retrying.cancel,

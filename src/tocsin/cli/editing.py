@@ -55,13 +55,14 @@ def edit(
     if as_json:
         say_json(records.as_json(edited))
         return
-    say(f"Changed. {outlook(edited)}")
+    for each in queries(app).jobs_meant_by(job):
+        say(f"Changed. {outlook(each)}")
     say_overrides(edited)
 
 
 def reset(app: "Scheduler", job: options.JobName, actor: options.Actor = None) -> None:
     """End a job's overrides, so that it follows its declaration again."""
-    had_any = app.get_job(job).overrides
+    had_any = any(each.overrides for each in queries(app).jobs_meant_by(job))
     say(f"{'Reset.' if had_any else 'It has no override.'} {outlook(app.reset_job(job, actor=who(actor)))}")
 
 

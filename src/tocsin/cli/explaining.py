@@ -68,6 +68,7 @@ def check(
 ) -> None:
     """Validate the targets, and explain each job."""
     from tocsin.config.document import entries_of
+    from tocsin.model.hosts import shared_name
     from tocsin.scheduler import files
 
     with silence():  # the problems are printed below, once
@@ -84,7 +85,7 @@ def check(
         for name, job in jobs.items():
             schedule = declared_schedule(app, name)
             task = "" if job.task == name else f", task {job.task}"
-            say(f"{name}{places.get(name, '')}: {schedule.describe()}{task}")
+            say(f"{name}{places.get(shared_name(name, job.policy), '')}: {schedule.describe()}{task}")
             if is_enabled(app, name):
                 _say_times(schedule, declared_times(app, name, count))
             else:

@@ -50,7 +50,7 @@ def pause(
     terms: dict[str, Any] = {"until": options.end(lasts, until), "reason": reason}
     _switch(partial(app.pause, **terms), partial(app.pause_all, **terms), job, group, held, actor)
     end = f" for {lasts}" if lasts else f" until {until}" if until else ""
-    say(outlook(app.get_job(job)) if job else f"Paused {_many(group, held)}{end}.")
+    say(_outlooks(app, job) if job else f"Paused {_many(group, held)}{end}.")
     if host is not None:
         _warn_if_absent(app, host)
     if wait:
@@ -73,11 +73,15 @@ def resume(
         say(f"Nothing changed: {_many(group, held)} is not paused. `tocsin status` lists what is.")
         return
     _switch(app.resume, app.resume_all, job, group, held, actor)
-    say(outlook(app.get_job(job)) if job else f"Resumed {_many(group, held)}.")
+    say(_outlooks(app, job) if job else f"Resumed {_many(group, held)}.")
     if everything and (left := app.jobs(state="paused")):
         say(f"{counted(len(left), 'job')} had a pause of its own, which stays: see `tocsin jobs --state paused`.")
     for kind, name in queries(app).holds() if everything else ():
         say(f"The {kind} {name} stays paused: `tocsin resume --{kind}` lifts that.")
+
+
+def _outlooks(app: "Scheduler", job: str) -> str:
+    return "\n".join(map(outlook, queries(app).jobs_meant_by(job)))
 
 
 def _held(job: str | None, group: str | None, everything: bool, **others: str | None) -> dict[str, Any]:

@@ -89,6 +89,9 @@ def run(
     retention: Annotated[str | None, _setting("--retention", "DURATION", "How long history is kept.")] = None,
     bus: Annotated[str | None, _setting("--bus", "URL", "Wake workers through this RabbitMQ.")] = None,
     host: Annotated[str | None, _setting("--host", "NAME", "This machine's name in the store.")] = None,
+    each_host: Annotated[
+        bool, Option("--each-host", help="Give this host its own copy of every job, as NAME@HOST.")
+    ] = False,
     defaults: Annotated[str | None, _setting("--defaults", "JSON", "Options for tasks that do not set them.")] = None,
     child: Annotated[int, Option(hidden=True)] = 0,
 ) -> None:
@@ -100,7 +103,7 @@ def run(
     flags: dict[str, Any] = {"store": store, "namespace": namespace, "name": name, "tz": tz, "slots": slots}
     flags |= {"lease": lease, "grace": grace, "retention": retention, "bus": bus, "notify": notify or None}
     flags |= {"tasks": ",".join(tasks) if tasks else None, "queues": ",".join(queues) if queues else None}
-    flags |= {"host": host, "defaults": defaults}
+    flags |= {"host": host, "each_host": each_host or None, "defaults": defaults}
     flags |= {"notify_on": ",".join(notify_on) if notify_on else None, "web_url": web_url, "mail": mail}
     if only is not None:
         flags |= {"plan": only is Role.plan, "work": only is Role.work}

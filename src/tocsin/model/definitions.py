@@ -1,7 +1,7 @@
 """Jobs and pipes as programs define them, checked and in the form that is stored."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, Literal, NamedTuple
@@ -50,6 +50,7 @@ class Manifest(NamedTuple):
     pinned: list[str]  # the jobs whose run at start belongs on the instance that starts
     pools: Mapping[str, str] = {}  # by name: the stored options
     digests: Mapping[str, str] = {}  # by task: of the command or URL, which is not stored
+    told_of_deaths: Sequence[str] = ()  # the tasks that get the alert `instance.gone`
 
     @classmethod
     def read(cls, text: str) -> "Manifest":
@@ -61,7 +62,7 @@ class Manifest(NamedTuple):
             {name: Definition(*job[:width]) for name, job in jobs.items()},
             takes,
             pinned,
-            *later[:2],
+            *later[:3],
         )
 
 

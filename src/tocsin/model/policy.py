@@ -32,6 +32,7 @@ from tocsin.model.rows import DEFAULT_QUEUE
 from tocsin.schedules import Window, read_windows, write_windows
 
 MAX_PRIORITY = 1_000_000_000
+MAX_DESCRIPTION = 2000
 
 
 class Rate(NamedTuple):
@@ -130,7 +131,7 @@ class RunPolicy(BaseModel, frozen=True, strict=True, defer_build=True):
     def beyond_release_1_0(self) -> str | None:
         """An option that release 1.0 would ignore or fail on, if there is one."""
         used = {"a queue": self.queue != DEFAULT_QUEUE, "a pool": self.pool, "a retry's jitter": self.retry.jitter}
-        for name in ("warn_after", "notify_output", "mailto", "succeed_within", "blackout"):
+        for name in ("warn_after", "notify_output", "mailto", "succeed_within", "each_host", "blackout"):
             used[f"the option {name}"] = getattr(self, name, None)
         used['process="reuse"'] = self.process == "reuse"
         used["the option notify_on"] = self.notify_on is not None  # even if it chooses nothing
@@ -152,6 +153,8 @@ class Policy(RunPolicy, frozen=True):
     run_on_start: bool = False
     enabled: bool = True
     needs: _Names = ()
+    each_host: bool = False
+    description: Annotated[str, Field(max_length=MAX_DESCRIPTION)] | None = None
     blackout: Annotated[tuple[Window, ...], PlainValidator(read_windows), PlainSerializer(write_windows)] = ()
 
 

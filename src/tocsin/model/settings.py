@@ -21,7 +21,6 @@ from tocsin.model.policy import RUN_OPTIONS, check_options, read_names
 from tocsin.model.queues import Served, read_served
 
 MAX_LABEL = 100
-MAX_HOST = 200
 
 
 def _split(separator: str | None) -> BeforeValidator:

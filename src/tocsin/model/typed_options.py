@@ -57,6 +57,8 @@ class JobOptions(TaskOptions, total=False):
     run_on_start: bool
     enabled: bool
     needs: Names
+    each_host: bool
+    description: str | None
     blackout: Window | Sequence[Window | Mapping[str, Any]]
     tz: object
     group: str | None

@@ -97,11 +97,11 @@ def _mark(target: str, task: str, event: str) -> str:
     return "alert:" + blake2b(dumps([target, task, event]).encode(), digest_size=16).hexdigest()
 
 
-def fold(work: UnitOfWork, target: str, alert: Alert) -> None:
+def fold(work: UnitOfWork, target: str, alert: Alert, *, at_once: bool = False) -> None:
     """The first alert goes at once. Those in the hour after it become one, which goes when that hour is over."""
     mark = _mark(target, alert.task, alert.event)
     named_locks.lock(work.db, mark)
-    last = loads(named_locks.get(work.db, mark))
+    last = None if at_once else loads(named_locks.get(work.db, mark))
     due = work.now if last is None else last if last > work.now else max(work.now, last + FOLD_WINDOW)
     if due > work.now and (waiting := _waiting(work, mark, due)):
         run, earlier = waiting

@@ -6,7 +6,7 @@ from tocsin.model.definitions import Definition, Manifest
 from tocsin.model.overrides import declaration_of, overrides_of
 from tocsin.model.policy import load_policy
 from tocsin.model.rows import InstanceRow, TaskRow
-from tocsin.ops import differences, pools, secrets
+from tocsin.ops import differences, pools, retiring, secrets
 from tocsin.ops import jobs as job_ops
 from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.ops.upgrading import require_finished
@@ -46,12 +46,12 @@ def publish_missing(work: UnitOfWork, program: str, manifest: Manifest) -> None:
 
 
 def reconcile(
-    work: UnitOfWork, planner: InstanceRow | None = None, fresh: Manifest | None = None, edited: Collection[str] = ()
+    work: UnitOfWork, joining: InstanceRow | None = None, fresh: Manifest | None = None, edited: Collection[str] = ()
 ) -> None:
     """Make the store say what the live instances declare; the one that started last wins.
 
-    `fresh` is the manifest of an instance that is joining, and `planner` that instance if it plans. A job that the
-    newest planner of its program leaves out is marked `omitted`, and retired once no live instance declares it.
+    `fresh` is the manifest of the instance that is `joining`, if one is. A job that the newest
+    planner of its program leaves out is marked `omitted`, and retired once no live instance declares it.
     `edited` are the jobs that a reload has just added or removed, for which this instance counts as the newest.
     """
     work.manifests = None
@@ -77,26 +77,25 @@ def reconcile(
         # What a callable does may have changed under the same name, and a parked job deserves another try.
         or (name in own and (job.is_local or (job.state == "disabled" and job.reason)))
     ]
-    newest = planner and max(row.seq for row, _ in live_manifests(work) if row.program == planner.program and row.plans)
-    omitted = {
-        name: int(name not in own)
-        if planner and (newest == planner.seq or name in edited) and job.program == planner.program
-        else job.omitted
-        for name, job in stored.items()
-        if job.state != "retired"
-    }
-    flagged = [name for name, flag in omitted.items() if flag != stored[name].omitted or (flag and name not in winners)]
-    differences.update(work.db, work.now, live_manifests(work), [name for name, flag in omitted.items() if flag])
+    live = live_manifests(work)
+    omitted = retiring.omissions(stored, live, joining, own, edited)
+    dead = [row for row in instances.registered(work.db) if not row.is_live(work.now)]
+    died_on = {name: row.host for row in dead for name in manifest_of(work, row).jobs}
+    flagged = [n for n, flag in omitted.items() if retiring.is_outdated(stored[n], flag, n in winners, died_on.get(n))]
+    differences.update(work.db, work.now, live, [name for name, flag in omitted.items() if flag])
+    if joining is not None and not edited:
+        retiring.warn_of_clash(joining, [name for name in flagged if omitted[name] > stored[name].omitted], live)
     job_ops.lock_for(work, [winners[name][0] for name in changed])
     work.lock_jobs(flagged)
     for name in changed:
         job = job_ops.define(work, *winners[name])
         if name in work.new_jobs and not job.is_local and len(changed) > job_ops.PLANNED_INLINE:
             work.defer_review(job)
-    for job in [work.jobs[name] for name in (*changed, *flagged) if name in omitted and name in work.jobs]:
-        job.omitted = omitted[job.name]
-        if job.omitted and job.name not in winners:
-            job_ops.retire(work, job)
+    for job in [
+        work.jobs[name] for name in dict.fromkeys((*changed, *flagged)) if name in omitted and name in work.jobs
+    ]:
+        name = job.name
+        retiring.settle(work, job, omitted[name], name in winners, died_on.get(name), live, is_edited=name in edited)
 
 
 def _publish(work: UnitOfWork, tasks: dict[str, tuple[str, str]]) -> None:

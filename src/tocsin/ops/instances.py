@@ -28,7 +28,7 @@ def join(work: UnitOfWork, instance: InstanceRow, manifest: Manifest, *, startin
     earlier = manifest_of(work, instance).jobs
     named_locks.put(work.db, manifest_key(instance.id), dumps(manifest))
     edited = earlier.keys() ^ manifest.jobs.keys() if earlier else ()
-    reconcile(work, instance if instance.plans else None, manifest, edited)
+    reconcile(work, instance, manifest, edited)
     if starting and instance.plans:
         replan_moved(work)
         names = [name for name, job in manifest.jobs.items() if load_policy("{}", job.policy).run_on_start]

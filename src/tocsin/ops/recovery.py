@@ -9,10 +9,10 @@ from tocsin.errors import TocsinError
 from tocsin.model.definitions import Manifest
 from tocsin.model.policy import Policy, load_policy
 from tocsin.model.rows import CANCELLED, GONE, RUNNING, InstanceRow, RunRow
-from tocsin.ops import declarations
+from tocsin.ops import declarations, hosts
 from tocsin.ops.finish import conclude
 from tocsin.ops.instances import MEMBERSHIP, keep_as_gone, remove
-from tocsin.ops.unit_of_work import PendingEvent, UnitOfWork
+from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.rules.crashes import Company, is_suspect
 from tocsin.rules.outcomes import Outcome
 from tocsin.store import instances, migrate, named_locks, queue
@@ -70,8 +70,8 @@ def recover(work: UnitOfWork, instance_id: int, watched_for: int, after: int = 0
     if has_membership and silence > instance.lease and not instance.lapsed:
         instance.lapsed = 1
         instances.put(work.db, instance)
-        work.events.append(PendingEvent("instance.gone", text=f"{instance.program} on {instance.host}"))
         declarations.reconcile(work)
+        hosts.tell_gone(work, instance)
     ids = queue.ids_owned_after(work.db, instance.id, after, BATCH)
     owned = queue.get(work.db, ids)
     busy = work.lock_free_jobs(run.job for run in owned if run.job)  # the next look comes back for these

@@ -73,6 +73,10 @@ def _check(work: UnitOfWork, run: RunRow) -> None:
         erased = work.policy(run.task, run.policy).keep_args != "always"
         cause = "its arguments were erased (keep_args)" if erased else f"it never had arguments ({run.reason})"
         raise Conflict(f"run {run.id} cannot be retried: {cause}")
+    if run.only_host and (run.job not in work.jobs or work.jobs[run.job].state == "retired"):
+        raise Conflict(
+            f"run {run.id} cannot be retried: only the host {run.only_host!r} may run it, whose job is retired"
+        )
     if run.dedupe_key is not None and (holder := queue.with_key(work.db, run.dedupe_key)):
         raise Conflict(f"run {run.id} cannot be retried: run {holder.id} now holds its key {run.dedupe_key!r}")
 

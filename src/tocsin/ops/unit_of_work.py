@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from tocsin._util.sizes import Sizes, is_name, one_line
-from tocsin.errors import NotFound, TocsinError, short_repr, summary
+from tocsin.errors import TocsinError, summary
 from tocsin.model.definitions import Manifest
 from tocsin.model.overrides import as_of
 from tocsin.model.policy import Policy, load_policy
@@ -125,7 +125,7 @@ class UnitOfWork:
     def job(self, name: str) -> JobRow:
         self.lock_jobs([name] if is_name(name) else [])
         if not is_name(name) or name not in self.jobs:
-            raise NotFound(f"there is no job named {short_repr(name)}")
+            raise jobs.not_found(self.db, name)
         return self.jobs[name]
 
     def add_job(self, job: JobRow) -> None:

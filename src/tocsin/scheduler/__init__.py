@@ -2,6 +2,7 @@
 
 from tocsin.scheduler.declaring import Tasks
 from tocsin.scheduler.guard_calls import GuardCalls
+from tocsin.scheduler.host_calls import HostCalls
 from tocsin.scheduler.job_calls import JobCalls
 from tocsin.scheduler.lifecycle_calls import LifecycleCalls
 from tocsin.scheduler.log_calls import LogCalls
@@ -12,7 +13,7 @@ from tocsin.scheduler.search_calls import SearchCalls
 __all__ = ["Scheduler", "Tasks"]
 
 
-class Scheduler(JobCalls, PauseCalls, RunCalls, SearchCalls, LogCalls, GuardCalls, LifecycleCalls):
+class Scheduler(JobCalls, PauseCalls, RunCalls, SearchCalls, LogCalls, GuardCalls, HostCalls, LifecycleCalls):
     """A program's tasks and jobs, and its way to the store. Constructing and decorating do no I/O."""
 
 

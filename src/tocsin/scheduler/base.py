@@ -58,6 +58,7 @@ class Base(Declaring):
         queues: Mapping[str, int | None] | Sequence[str] | str | None = None,
         defaults: Mapping[str, Any] | None = None,
         host: str | None = None,
+        each_host: bool | None = None,
         notify_on: Sequence[str] | str | None = None,
         web_url: str | None = None,
         mail: str | None = None,

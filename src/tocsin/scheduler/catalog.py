@@ -11,7 +11,7 @@ from tocsin.engine.catalog import Catalog, Entry
 from tocsin.errors import BadInput, unknown
 from tocsin.handlers.app import Wrap
 from tocsin.handlers.handler import Handler, traits_of
-from tocsin.model.alerting import MAILER
+from tocsin.model.alerting import MAILER, is_chosen
 from tocsin.model.definitions import Manifest
 from tocsin.model.policy import options_text, read_names
 from tocsin.model.settings import Settings
@@ -62,7 +62,13 @@ def build_catalog(registry: Registry, settings: Settings, wraps: Sequence[Wrap])
     return Catalog(
         entries,
         Manifest(
-            published, jobs, takes, [name for name, job in registry.jobs.items() if job.pinned], registry.pools, digests
+            published,
+            jobs,
+            takes,
+            [name for name, job in registry.jobs.items() if job.pinned],
+            registry.pools,
+            digests,
+            inherited["notify"] if is_chosen("instance.gone", settings.notify_on) else (),
         ),
         {name: job.schedule for name, job in registry.jobs.items() if not traits(job.schedule).is_storable},
         tuple(wraps),

@@ -27,7 +27,7 @@ from tocsin.model.records import (
 )
 from tocsin.model.rows import JobRow, loads
 from tocsin.model.typed_options import JobOptions
-from tocsin.ops import backfill, editing, jobs, queries, runs
+from tocsin.ops import backfill, each_host, editing, jobs, queries, runs
 from tocsin.ops.enqueue import check_published
 from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.scheduler import checks
@@ -101,12 +101,14 @@ class JobCalls(Base):
         rule = None if schedule is None else _storable(name, schedule)
         terms = checks.terms(self._runtime, actor, reason, until)
         edit = editing.Edit(rule, self._plain(name, args), options, terms, self._check_args)
-        return job_record(self._backend.transact(partial(editing.update, name=job_name(name), edit=edit), connection))
+        return job_record(self._backend.transact(partial(each_host.update, name=job_name(name), edit=edit), connection))
 
     @awaitable
     def reset_job(self, name: JobName, *, connection: object = None, actor: str | None = None) -> Job:
         """End a job's overrides."""
-        return job_record(self._backend.transact(partial(editing.reset, name=job_name(name), actor=actor), connection))
+        return job_record(
+            self._backend.transact(partial(each_host.reset, name=job_name(name), actor=actor), connection)
+        )
 
     @awaitable
     def run_now(
@@ -180,6 +182,8 @@ class JobCalls(Base):
         rule, settings, owner = _storable(name, schedule), self._runtime.settings, f"job {short_repr(name)}"
         if policy.get("ping") is not None or any("://" in to for to in read_names(policy.get("notify") or ())):
             raise BadInput(f"{owner}: the store holds no URL, so only a declared job can ping or notify one")
+        if policy.get("each_host") is True:
+            raise BadInput(f"{owner}: each host declares its own, so only a declared job can have each_host")
         declaration = Declaration(name, task_name(task), rule, args, policy)
         return declaration.define(self._registry.tasks.get(declaration.task), settings.tz, settings.sizes)
 

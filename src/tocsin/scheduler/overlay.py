@@ -16,13 +16,16 @@ from tocsin.config.job_table import JobTable, read_job
 from tocsin.errors import BadInput, TocsinError, short_repr, unknown
 from tocsin.handlers.arguments import args_text
 from tocsin.handlers.handler import Handler
+from tocsin.model.hosts import on_host
 from tocsin.model.policy import LIMIT_OPTIONS, RUN_OPTIONS, read_names
 from tocsin.model.settings import Settings
+from tocsin.scheduler import each_host
 from tocsin.scheduler.registry import Declaration, Registry
 from tocsin.schedules import warnings_of
 
 # Looking for the nearest of thousands of names is slow, so only the first few faults get a suggestion.
 _SUGGESTIONS = 20
+_ONE_HOST = 3  # the last stage
 
 
 class _Checked(NamedTuple):
@@ -47,7 +50,8 @@ class Overlay:
         self.good: dict[tuple[str, str], _Checked] = {}
         self._same_settings = earlier is not None and earlier.settings.given == settings.given
         for entry in sorted(entries_of(documents), key=_stage):
-            self._take(entry, earlier.good.get((entry.file, entry.name)) if earlier else None)
+            if not self._is_for_another_host(entry):
+                self._take(entry, earlier.good.get((entry.file, entry.name)) if earlier else None)
         doubted = {warning: job.name for job in self.registry.jobs.values() for warning in warnings_of(job.schedule)}
         self.warnings += [f"job {name!r}: {warning}" for warning, name in doubted.items()]
         self._warn_of_lost_alerts("the setting notify", settings.notify)
@@ -58,6 +62,9 @@ class Overlay:
                 self.warnings.append(f"{entry.place}: mailto needs the setting mail, so no mail is sent")
             doubts = command_warnings(entry.table, in_crontab=entry.line is not None)
             self.warnings += [f"{entry.place}: {doubt}" for doubt in doubts]
+        for job in self.registry.jobs.values():
+            each_host.check_needs(job, self.registry.jobs, settings)
+        self.registry.jobs = each_host.all_declared_here(self.registry.jobs, settings)
 
     def report(self, earlier: set[str]) -> set[str]:
         """Log the problems and warnings that are not among `earlier`, and return them all."""
@@ -66,6 +73,16 @@ class Overlay:
                 if message not in earlier:
                     say("%s", message)
         return {*self.warnings, *self.problems}
+
+    def _is_for_another_host(self, entry: Entry) -> bool:
+        name = self._shared_name(entry)
+        return name != entry.name and on_host(name, self.settings.host_name) != entry.name
+
+    def _shared_name(self, entry: Entry) -> str:
+        """For an override of one host's job, `NAME@HOST`, the name under which that is declared."""
+        job = self.registry.jobs.get(entry.name.rpartition("@")[0])
+        is_per_host = job is not None and each_host.name_here(job.name, job.options, self.settings) != job.name
+        return job.name if job and is_per_host and _stage(entry) == _ONE_HOST else entry.name
 
     def _take(self, entry: Entry, had: _Checked | None) -> None:
         try:
@@ -89,7 +106,7 @@ class Overlay:
         self.good[checked.entry.file, checked.entry.name] = checked
 
     def _check(self, entry: Entry) -> _Checked:
-        table, name = read_job(entry.table), self.settings.sizes.name(entry.name, "job name")
+        table, name = read_job(entry.table), self.settings.sizes.name(self._shared_name(entry), "job name")
         if entry.line is not None and "tz" not in table.options:
             table.options["tz"] = self._crontab_zone
         if not self.settings.mail:
@@ -106,10 +123,17 @@ class Overlay:
         elif table.action is None:
             job = Declaration(name, table.task or "", table.schedule, table.args, table.options)
         else:
-            task = Handler(table.action, name, {key: table.options[key] for key in table.options.keys() & RUN_OPTIONS})
+            # The hosts' files may differ, so each host's action is a task of its own.
+            task_name = each_host.name_here(name, table.options, self.settings)
+            task = Handler(
+                table.action, task_name, {key: table.options[key] for key in table.options.keys() & RUN_OPTIONS}
+            )
             options = {key: value for key, value in table.options.items() if key not in LIMIT_OPTIONS}
-            job = Declaration(name, name, table.schedule, table.args, options)
-        job.define(task or self.registry.tasks.get(job.task), self.settings.tz, self.settings.sizes)
+            job = Declaration(name, task_name, table.schedule, table.args, options)
+        each_host.check_needs(job, self.registry.jobs, self.settings)
+        each_host.declared_here(job, self.settings).define(
+            task or self.registry.tasks.get(job.task), self.settings.tz, self.settings.sizes
+        )
         self.registry.check_pool_of(f"job {name!r}", table.options)
         for target in read_names(table.options.get("notify", ())):
             if "://" in target:
@@ -158,6 +182,6 @@ class Overlay:
 
 
 def _stage(entry: Entry) -> int:
-    """Actions come first, since `task` may name one, and overrides last."""
+    """Actions come first, since `task` may name one, and overrides last, with those for one host after the others."""
     keys = entry.table if isinstance(entry.table, dict) else ()
-    return 0 if "command" in keys or "url" in keys else 1 if "task" in keys else 2
+    return 0 if "command" in keys or "url" in keys else 1 if "task" in keys else _ONE_HOST if "@" in entry.name else 2

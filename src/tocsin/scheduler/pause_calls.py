@@ -4,13 +4,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from tocsin._util.aio import awaitable
-from tocsin._util.sizes import Sizes
 from tocsin._util.times import Duration, Instant
 from tocsin.errors import BadInput, NotFound, short_repr
 from tocsin.handlers.tasks import AnyTask, task_name
+from tocsin.model.hosts import check_host
 from tocsin.model.queues import check_name
-from tocsin.model.settings import MAX_HOST
-from tocsin.ops import holds, pauses, queries
+from tocsin.ops import each_host, holds, pauses, queries
 from tocsin.rules.jobs import EVERYTHING, HOLDERS, OPERATOR
 from tocsin.scheduler import checks
 from tocsin.scheduler.base import Base
@@ -41,8 +40,10 @@ class PauseCalls(Base):
         terms = checks.terms(self._runtime, actor, reason, until)
         if held := self._held(name, group, queue, task, host):
             self._backend.transact(partial(holds.pause, kind=held[0], name=held[1], terms=terms))
+        elif name is not None:
+            self._backend.transact(partial(each_host.pause, name=job_name(name), terms=terms))
         else:
-            self._each(self._chosen(name, group), partial(pauses.pause, holder=OPERATOR, terms=terms, group=group))
+            self._each(self._in_group(group), partial(pauses.pause, holder=OPERATOR, terms=terms, group=group))
 
     @awaitable
     def resume(
@@ -58,8 +59,10 @@ class PauseCalls(Base):
         """Undo `pause`. For a job it lifts every pause, and its `misfire` says what becomes of the time between."""
         if held := self._held(name, group, queue, task, host):
             self._backend.transact(partial(holds.resume, kind=held[0], name=held[1], actor=actor))
+        elif name is not None:
+            self._backend.transact(partial(each_host.resume, name=job_name(name), actor=actor))
         else:
-            self._each(self._chosen(name, group), partial(pauses.resume, holders=HOLDERS, actor=actor, group=group))
+            self._each(self._in_group(group), partial(pauses.resume, holders=HOLDERS, actor=actor, group=group))
 
     @awaitable
     def pause_all(
@@ -85,11 +88,9 @@ class PauseCalls(Base):
             return "queue", check_name(queue)
         if task is not None:
             return "task", self._runtime.settings.sizes.name(task_name(task), "task name")
-        return None if host is None else ("host", Sizes(max_name=MAX_HOST).name(host, "host"))
+        return None if host is None else ("host", check_host(host))
 
-    def _chosen(self, name: JobName | None, group: str | None) -> list[str]:
-        if name is not None:
-            return [self._backend.read(partial(queries.job, name=job_name(name))).name]
+    def _in_group(self, group: str | None) -> list[str]:
         names = self._backend.read(partial(queries.job_names, group=checks.name(group, "group")))
         if not names:
             raise NotFound(f"there is no job in a group named {short_repr(group)}")

@@ -8,8 +8,9 @@ from tocsin.errors import StoreError
 from tocsin.model import records
 from tocsin.model.findings import Finding, is_problem
 from tocsin.model.rows import DAWN
-from tocsin.ops import overview, secrets
+from tocsin.ops import each_host, overview, secrets
 from tocsin.ops.health import health, without_store
+from tocsin.ops.reviews import up_to_date
 from tocsin.scheduler.base import Base, runtime_of
 from tocsin.store.session import Session
 
@@ -71,8 +72,12 @@ class Queries:
     def schemas(self, tasks: Collection[str]) -> dict[str, dict[str, Any]]:
         return self._read(lambda db: overview.schemas_of(db, tasks))
 
+    def jobs_meant_by(self, name: str) -> list[records.Job]:
+        """The job of that name, or each host's."""
+        return self._read(lambda db: [*map(records.job_record, up_to_date(db, lambda: each_host.meant_by(db, name)))])
+
     def schema_of_job(self, name: str) -> dict[str, Any]:
-        task = self.job(name).job.task
+        task = self.jobs_meant_by(name)[0].task
         return self.schemas([task]).get(task, {})
 
     def secret_paths(self) -> dict[str, list[Path]]:

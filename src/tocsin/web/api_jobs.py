@@ -11,6 +11,7 @@ from tocsin.errors import BadInput, unknown
 from tocsin.guard.caller import submit
 from tocsin.model.policy import Policy
 from tocsin.model.records import AuditEntry, Run
+from tocsin.scheduler.queries import Queries
 from tocsin.schedules import Schedule, from_spec
 from tocsin.web.api_shapes import (
     JOB_BODY,
@@ -127,7 +128,7 @@ def pause_job(app: App, who: Who, name: str, body: Terms | None = None) -> Respo
             raise Problem(403, "forbidden", "only an operator may give a pause an end or a reason")
         return one(who.caller.pause(name))
     app.pause(name, actor=who.actor, **terms)
-    return one(app.get_job(name))
+    return one(Queries(app).jobs_meant_by(name)[0])
 
 
 @router.post("/jobs/{name:path}/resume", response_model=Job)
@@ -135,7 +136,7 @@ def resume_job(app: App, who: Who, name: str) -> Response:
     if who.caller:
         return one(who.caller.resume(name))
     app.resume(name, actor=who.actor)
-    return one(app.get_job(name))
+    return one(Queries(app).jobs_meant_by(name)[0])
 
 
 @router.post("/jobs/{name:path}/run", status_code=201, response_model=Run)

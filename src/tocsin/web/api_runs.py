@@ -135,6 +135,12 @@ def list_instances(app: App) -> Response:
     return many(Queries(app).instances())
 
 
+@router.post("/hosts/{host:path}/forget")
+def forget_host(app: App, who: Operator, host: str) -> list[str]:
+    """Retire the jobs of a host that is gone for good, and list their names."""
+    return app.forget(host, actor=who.actor)
+
+
 @router.get("/status", response_model=Health | Status)
 def status(app: App, who: Who) -> Response:
     """What is wrong, if anything. A caller gets its limits and how much of them it uses."""
