@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from tocsin.handlers.signals import Await, Cancel, Continue, Fail, Pause, RetryAfter, Skip
     from tocsin.handlers.tasks import Task
     from tocsin.model.overrides import Override
-    from tocsin.model.records import Alert, AuditEntry, Event, Health, Instance, Job, Run, Stats, TaskInfo
+    from tocsin.model.records import Alert, AuditEntry, Event, Health, Instance, Job, Progress, Run, Stats, TaskInfo
     from tocsin.model.retry import Retry
     from tocsin.model.starts import Start
     from tocsin.scheduler import Scheduler, Tasks
@@ -57,7 +57,7 @@ _LAZY = {
     "model.overrides": "Override",
     "model.retry": "Retry",
     "model.starts": "Start",
-    "model.records": "Alert AuditEntry Event Health Instance Job Run Stats TaskInfo",
+    "model.records": "Alert AuditEntry Event Health Instance Job Progress Run Stats TaskInfo",
     "scheduler": "Scheduler Tasks",
     "handlers.signals": "Await Cancel Continue Fail Pause RetryAfter Skip",
     "handlers.tasks": "Task",
@@ -93,6 +93,7 @@ __all__ = [
     "Once",
     "Override",
     "Pause",
+    "Progress",
     "Recurrence",
     "Refused",
     "Retry",

@@ -51,7 +51,7 @@ def test_the_log_has_a_line_for_each_attempt(memory, clock, caplog):
         "work (run 1, attempt 2) will retry in 2m",
         "work (run 1, attempt 3) failed in 4m",
     ]
-    assert "Traceback" in caplog.messages[-1]
+    assert caplog.records[-1].exc_info[0] is ZeroDivisionError
 
 
 def test_the_instance_that_recovers_a_run_announces_it(file_store, make_app, clock):

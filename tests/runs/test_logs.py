@@ -14,10 +14,9 @@ from sqlalchemy import text
 
 from tests.faults.proxy import Proxy
 from tests.support import wait_for
-from tocsin import BadInput, Continue, NotFound, Retry, current
+from tocsin import BadInput, Continue, NotFound, Progress, Retry, current
 from tocsin._util.secrets import Secrets
 from tocsin.actions import Shell
-from tocsin.model.records import Progress
 from tocsin.testing import context
 
 log = logging.getLogger("shop.orders")

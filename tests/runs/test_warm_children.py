@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.support import lines, wait_for
-from tocsin.model.records import Progress
+from tocsin import Progress
 
 MODULE = """
 import atexit, contextvars, logging, os, threading, time
