@@ -38,7 +38,8 @@ def _places(db: Session, wanted: RunFilter, before: Place | None, limit: int, *,
 
 def _older(db: Session, wanted: RunFilter, before: Place, limit: int) -> Iterator[Select[Any]]:
     if not (text := wanted.search):
-        yield _places(db, wanted, before, limit, rare=True)
+        # No index has hosts, as every run would pay for it. Reading the table is quicker than following an index.
+        yield _places(db, wanted, before, limit, rare=wanted.since is None)
         return
     for state in () if wanted.state else (FAILED, SKIPPED, CANCELLED):  # only these have a reason
         yield _places(db, wanted._replace(state=state), before, limit)
