@@ -25,7 +25,7 @@ def own_server():
 
     def start(database):
         server = stack.enter_context(private_server(database))
-        folder = server._log.parent
+        folder = server.folder
         server.certificate, key = folder / "server.crt", folder / "server.key"
         request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=127.0.0.1"]
         request += ["-addext", "subjectAltName=IP:127.0.0.1", "-out", server.certificate, "-keyout", key]
@@ -38,7 +38,7 @@ def own_server():
         else:
             server._command += [f"--ssl-cert={server.certificate}", f"--ssl-key={key}"]
         server.start()
-        server.folder, server.admin = folder, engine_for(server.url, isolation_level="AUTOCOMMIT")
+        server.admin = engine_for(server.url, isolation_level="AUTOCOMMIT")
         return server
 
     with ExitStack() as stack:

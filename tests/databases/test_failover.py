@@ -14,17 +14,6 @@ from tests.support import wait_for
 from tocsin import StoreError
 
 
-class SilentProxy(Proxy):
-    _silent = frozenset()
-
-    def go_silent(self):
-        """The connections so far stay open and pass nothing. New ones work."""
-        self._silent = frozenset(self._sockets)
-
-    def _arriving(self, source):
-        return (data for data in super()._arriving(source) if source not in self._silent)
-
-
 def works(app):
     return app.wait(app.enqueue("work"), 20).state == "succeeded"
 
@@ -91,7 +80,7 @@ def test_silent_connections_are_reported_and_replaced(database, pooled, empty_da
     if pooled:
         url = (pooler := pgbouncer(url)).__enter__().url
         request.addfinalizer(lambda: pooler.__exit__(None, None, None))
-    with SilentProxy(url, PORTS[database]) as link:
+    with Proxy(url, PORTS[database]) as link:
         app = make_app(link.url, lease="3s")
         app.task(lambda: None, name="work")
         with app:

@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 
 from tests.faults import harness
+from tests.faults.faults import DATABASES
 from tests.faults.sabotage import SABOTAGE
+from tests.promises.versions import RELEASE_1_0, unpack
 from tests.services import server_url
-
-DATABASES = ["sqlite", "postgres", "mysql"]
 
 
 def main():
@@ -23,16 +23,19 @@ def main():
     parser.add_argument("--faults", type=int, default=50, help="on each database")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--instances", type=int, choices=range(3, 9), default=3)
-    parser.add_argument("--sabotage", choices=SABOTAGE, help="break Tocsin first, to see the checker fail")
+    parser.add_argument("--sabotage", choices=SABOTAGE, help="break Tocsin first, to see a check fail")
+    parser.add_argument("--mixed", action="store_true", help="run release 1.0 beside the current code")
     parser.add_argument("--no-broker", action="store_true", help="do without RabbitMQ")
     options = vars(parser.parse_args())
     folders = {name: Path(tempfile.mkdtemp(prefix=f"tocsin-faults-{name}-")) for name in options.pop("database")}
+    release = tempfile.TemporaryDirectory(prefix="tocsin-1.0-")
     try:
+        options["old_source"] = unpack(RELEASE_1_0, Path(release.name)) if options.pop("mixed") else None
         broker = None if options.pop("no_broker") else server_url("rabbitmq")
     except (pytest.skip.Exception, pytest.fail.Exception) as missing:
         parser.error(missing.msg)
     columns = {}
-    with ProcessPoolExecutor(len(folders), multiprocessing.get_context("spawn")) as pool:
+    with release, ProcessPoolExecutor(len(folders), multiprocessing.get_context("spawn")) as pool:
         going = {name: pool.submit(harness.run, name, path, broker=broker, **options) for name, path in folders.items()}
         for name, folder in folders.items():
             columns[name], violations = going[name].result()

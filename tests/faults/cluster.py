@@ -1,161 +1,131 @@
-"""The instances under test, and each fault that can be done to them."""
+"""The instances under test, their links to the store, and the supervisors that restart them."""
 
+import ctypes
 import os
+import random
 import signal
 import threading
 import time
-from contextlib import ExitStack, closing, contextmanager, suppress
+import uuid
+from contextlib import ExitStack, suppress
 
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import make_url
 
-from tests.faults import workload
-from tests.faults.forks import CONTEXT, end, fork
-from tests.faults.journal import true_time
-from tests.faults.proxy import COMMIT, Proxy
-from tests.faults.workload import BEHIND_SECONDS, LEASE
-from tests.services import engine_for
+from tests.faults import instance, watchers, workload
+from tests.faults.forks import CONTEXT, exit_code, fork
+from tests.faults.proxy import Proxy
+from tests.faults.servers import execute
+from tests.faults.workload import LEASE
 from tests.support import wait_for
+from tocsin import Scheduler, StoreError
 
-ENQUEUE = rb"INSERT INTO tocsin_queue|\AB[\s\S]{4}\x00_pg3_"  # or the message that runs it as a prepared statement
-# On PostgreSQL the last three are a claim or a checkpoint, an enqueue and a renewal, each committed by itself.
-WRITES = [COMMIT, COMMIT, rb"UPDATE tocsin_queue", ENQUEUE, rb"UPDATE tocsin_instances"]
-PROBE_SECONDS = 0.2
+MAX_FAILED_STARTS = 3
 
 
 class Host:
-    """A place for one instance, with its own clock and its own link to the store."""
+    """A place for one instance, with its own clock and its own link to each of the store's servers."""
 
-    def __init__(self, cluster, link, bus, tasks):
-        self.link = link
-        self._skew = CONTEXT.RawValue("d", 0)
-        self._ready = CONTEXT.RawValue("i", 0)  # the last process to have started here
-        self._journal = cluster.journal
-        store = link.url if link else cluster.store
-        self._arguments = cluster.journal, store, bus, self._skew, self._ready, cluster.pace, cluster.sabotage, tasks
-        self.process = fork(workload.serve, *self._arguments)
+    def __init__(self, cluster, number, links, bus):
+        self.number, self.links, self.journal = number, links, cluster.journal
+        self.skew = CONTEXT.RawValue("d", 0)
+        self.pid = None
+        self._ready = CONTEXT.RawValue("i", 0)
+        self._old_source, self._chance = cluster.old_source, random.Random(number)
+        store = _with_hosts([link.url for link in links]) if links else cluster.url
+        shared = cluster.producing, self.skew, self._ready
+        mixed = bool(cluster.old_source)
+        self._setup = instance.Setup(cluster.journal, number, store, bus, mixed, cluster.sabotage, *shared)
+        self._closing, self._starting = False, threading.Lock()
+        self._supervisor = threading.Thread(target=self._supervise)
+        self._supervisor.start()
 
-    def wait_until_ready(self):
-        wait_for(lambda: self._ready.value == self.process.pid or not self.process.is_alive(), 120)
-        assert self.process.is_alive(), "an instance ended by itself"
+    def ready_process(self, other_than=None):
+        def is_ready():
+            assert self._supervisor.is_alive(), "an instance cannot start"
+            return (pid := self.pid) == self._ready.value != other_than and pid
 
-    def kill(self, chance):
-        self._replace(signal.SIGKILL)
+        return wait_for(is_ready, 120)
 
-    def terminate(self, chance):
-        self._replace(signal.SIGTERM)
+    def send(self, pid, number):
+        with suppress(ProcessLookupError):  # a run has killed it
+            if pid == self.pid:
+                os.kill(pid, number)
 
-    def freeze(self, chance):
-        with self._noted("frozen"):
-            os.kill(self.process.pid, signal.SIGSTOP)
-            time.sleep(LEASE + chance.uniform(0.3, 1.2))
-            os.kill(self.process.pid, signal.SIGCONT)
+    def close(self):
+        with self._starting:
+            self._closing = True
+            if self.pid:
+                self.send(self.pid, signal.SIGKILL)
+        self._supervisor.join()
 
-    def cut(self, chance):
-        with self._noted("cut off"), chance.choice([self.link.cut, self.link.stalled])():
-            time.sleep(chance.uniform(0.3, LEASE + 1.2))
-
-    def slow(self, chance):
-        with self._noted("cut off"), self.link.slowed(chance.uniform(0.02, 0.3)):
-            time.sleep(chance.uniform(0.5, 2))
-
-    def drop_commit(self, chance):
-        delay = chance.choice([0, 0, 0.3])
-        for statement in (chance.choice(WRITES), b"|".join(WRITES)):
-            if self.link.drop_after(statement, lambda: time.sleep(delay)).wait(1):
-                self._journal.write("dropped")
-                break
-        self.link.disarm()
-
-    def skew_clock(self, chance):
-        """It stays wrong, through restarts too, until it is made wrong the other way."""
-        self._skew.value = -self._skew.value or chance.choice([-300, 300])
-
-    def _replace(self, number):
-        assert self.process.is_alive(), "an instance ended by itself"
-        began = true_time()
-        os.kill(self.process.pid, number)
-        self.process.join(60)
-        self._journal.write("gone", process=self.process.pid, since=began, code=self.process.exitcode, signal=number)
-        end(self.process)
-        self.process = fork(workload.serve, *self._arguments)
-        self.wait_until_ready()
-
-    @contextmanager
-    def _noted(self, event):
-        began = true_time()
-        yield
-        self._journal.write(event, process=self.process.pid, since=began)
+    def _supervise(self):
+        """Beside 1.0, the first host begins with that, and every restart is an update or a rollback by chance."""
+        source, failed_starts = None if self.number else self._old_source, 0
+        while failed_starts < MAX_FAILED_STARTS:
+            with self._starting:
+                if self._closing:
+                    return
+                process = fork(instance.serve, self._setup, source)
+                self.pid = process.pid
+            code, self.pid = exit_code(process), None
+            if not self._closing:
+                self.journal.write("gone", process=process.pid, code=code)
+            failed_starts = failed_starts + 1 if code > 0 and self._ready.value != process.pid else 0
+            source = self._chance.choice([None, self._old_source])
 
 
 class Cluster(ExitStack):
-    """`server` is none for SQLite. With a `broker`, every other instance uses it as its bus."""
+    """`server` is none for SQLite. With a `broker`, every other instance uses it as its bus.
 
-    def __init__(self, journal, store, server, broker, sabotage):
+    With `old_source`, the folder of release 1.0, the instances are of both releases.
+    """
+
+    def __init__(self, journal, server, broker, sabotage, old_source):
         super().__init__()
-        self.journal, self.store, self.sabotage = journal, store, sabotage
-        self.pace = CONTEXT.RawValue(workload.Pace, True, 0)
+        self.journal, self.server, self.sabotage, self.old_source = journal, server, sabotage, old_source
+        self.broker = broker and self.enter_context(Proxy(broker, 5672))
+        self.producing = CONTEXT.RawValue(ctypes.c_bool, True)
         self.hosts = []
-        self._server = server
-        self._broker = broker and self.enter_context(Proxy(broker, 5672))
-        self._closing = threading.Event()
+        self._urls = getattr(server, "urls", [self.url])
+        self.client = Scheduler(_with_hosts(self._urls), lease=LEASE)  # never started
+
+    @property
+    def url(self):
+        """Straight to the server that takes writes."""
+        return self.server.url if self.server else f"sqlite:///{self.journal.path.parent}/store.db"
 
     def start(self, instances):
         self.journal.path.touch()
-        with engine_for(self.store).begin() as conn:
-            conn.exec_driver_sql(workload.LEDGER)
-            conn.exec_driver_sql("CREATE TABLE probe (beats INTEGER)")
-            conn.exec_driver_sql("INSERT INTO probe VALUES (0)")
+        execute(self.url, workload.LEDGER, *watchers.TABLES)
         for number in range(instances):
-            link = self._server and self.enter_context(Proxy(self.store))
-            bus = self._broker.url if self._broker and number % 2 else None
-            self.hosts.append(host := Host(self, link, bus, None if number else workload.UNLIMITED))
-            self.callback(lambda host=host: end(host.process))
+            links = [self.enter_context(Proxy(url)) for url in self._urls if self.server]
+            self.hosts.append(
+                host := Host(self, number, links, self.broker.url if self.broker and number % 2 else None)
+            )
+            self.callback(host.close)
+            if self.old_source and not number:  # 1.0 can share only a store that it has created
+                host.ready_process()
+        self.callback(self.client._backend.close)
+        self.enter_context(watchers.watching(self))
         for host in self.hosts:
-            host.wait_until_ready()
-        (probing := threading.Thread(target=self._probe)).start()
-        self.callback(probing.join)
-        self.callback(self._closing.set)
-        wait_for(lambda: self.journal.read("saved") and self.journal.read("start", task="split"), 60)
+            host.ready_process()
+        wait_for(lambda: self.journal.read("start"), 60)
 
-    def let_catch_up(self):
-        """Faults on instances that get nothing done would show nothing. Returns the seconds that it waited."""
-        began = true_time()
-        while true_time() - self.pace.reached > BEHIND_SECONDS and true_time() - began < BEHIND_SECONDS:
-            time.sleep(0.05)
-        return true_time() - began
+    def enqueue(self, task, count=1):
+        """Until the store takes them. After a lost reply there are more, with other tickets."""
 
-    def outage(self, chance):
-        """Every instance loses the store. For SQLite, another program holds the write lock."""
-        began = true_time()
-        with ExitStack() as stack:
-            if self._server:
-                for host in self.hosts:
-                    stack.enter_context(host.link.cut())
-            else:
-                conn = stack.enter_context(closing(engine_for(self.store, connect_args={"timeout": 60}).connect()))
-                conn.exec_driver_sql("BEGIN IMMEDIATE")
-            time.sleep(chance.uniform(0.5, LEASE + 1))
-        self.journal.write("outage", since=began)
+        def ask():
+            with suppress(StoreError):
+                return self.client.enqueue_many(task, [{"ticket": uuid.uuid4().hex} for _ in range(count)])
+            time.sleep(0.2)
+            return None
 
-    def restart(self, chance):
-        began = true_time()
-        self._server.crash()
-        self._server.start()
-        self.journal.write("outage", since=began)
+        for run in (runs := wait_for(ask, 120)):
+            self.journal.write("enqueued", run=run.id, ticket=run.args["ticket"])
+        return runs
 
-    def lose_broker(self, chance):
-        with chance.choice([self._broker.cut, self._broker.stalled])():
-            time.sleep(chance.uniform(0.5, 2))
 
-    def _probe(self):
-        """Finds the outages that nobody asked for, such as a frozen process that holds SQLite's write lock."""
-        engine, before = engine_for(self.store, isolation_level="AUTOCOMMIT"), true_time()
-        while not self._closing.is_set():
-            with suppress(DBAPIError), engine.connect() as conn:
-                while not self._closing.is_set():
-                    conn.exec_driver_sql("UPDATE probe SET beats = beats + 1")
-                    if true_time() - before > LEASE / 2:
-                        self.journal.write("outage", since=before)
-                    before = true_time()
-                    time.sleep(PROBE_SECONDS)
-            time.sleep(PROBE_SECONDS)
+def _with_hosts(urls):
+    """One URL that names all these servers, as libpq reads it."""
+    hosts = [f"127.0.0.1:{make_url(url).port}" for url in urls]
+    return urls[0].replace(hosts[0], ",".join(hosts))

@@ -2,7 +2,9 @@
 
 import atexit
 import multiprocessing
+import multiprocessing.connection
 import os
+import threading
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
@@ -18,12 +20,22 @@ CONTEXT.set_forkserver_preload(
     ]
 )
 
+_reaping = threading.Lock()  # starting a process reads the others' exit codes, and each can be read only once
+
 
 def fork(function, *arguments):
     """Call a module's function in a new process, with today's variables and folder."""
     process = CONTEXT.Process(target=_main, args=(dict(os.environ), function, arguments))
-    process.start()
+    with _reaping:
+        process.start()
     return process
+
+
+def exit_code(process):
+    """Waits for it to end."""
+    multiprocessing.connection.wait([process.sentinel])
+    with _reaping:
+        return process.exitcode
 
 
 def end(process):

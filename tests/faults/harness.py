@@ -2,91 +2,129 @@
 
 import random
 import time
+from collections import Counter
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
-from contextlib import nullcontext
-from datetime import UTC, datetime
+from contextlib import contextmanager, nullcontext
 
-from tests.faults.checker import Checker
-from tests.faults.cluster import Cluster, Host
-from tests.faults.journal import Journal
-from tests.faults.servers import private_server
-from tests.services import engine_for
-from tocsin import Scheduler
+from tests.faults import checks, timing
+from tests.faults.cluster import Cluster
+from tests.faults.evidence import Evidence
+from tests.faults.faults import FAULTS
+from tests.faults.journal import Journal, true_time
+from tests.faults.sabotage import SABOTAGE
+from tests.faults.servers import execute, private_server, replicated_postgres
 
-# How many of each go into one shuffled deck.
-EVERYWHERE = {"kill": 8, "terminate": 4, "freeze": 4, "outage": 1, "lose_broker": 2}
-ON_SERVERS = {"cut": 4, "slow": 2, "drop_commit": 10, "skew_clock": 3, "restart": 1}
-MEAN_GAP_SECONDS = 0.25
-
-
-def deal(database, count, chance, broker):
-    """One fault of each kind first, so that a short run meets them all."""
-    weights = EVERYWHERE | ({} if database == "sqlite" else ON_SERVERS)
-    deck = [kind for kind, weight in weights.items() for _ in range(weight) if broker or kind != "lose_broker"]
-    kinds = sorted(set(deck))
-    chance.shuffle(kinds)
-    while len(kinds) < count:
-        kinds += chance.sample(deck, len(deck))
-    return kinds[:count]
+MEAN_GAP_SECONDS = 0.2
+LOOK_AHEAD = 10  # a fault may overtake this many that are waiting for their targets
+PATIENCE_SECONDS = 60
+STARVED_SHARE = 0.3
 
 
-def run(database, folder, *, faults, seed, broker=None, instances=3, sabotage=None, patience=90, timed=True):
-    """`faults` is a number, or a list of kinds. `timed` judges how soon runs resume. Returns figures and violations."""
-    chance, journal = random.Random(seed), Journal(folder / "journal.jsonl")
-    kinds = deal(database, faults, chance, broker) if isinstance(faults, int) else faults
-    with nullcontext() if database == "sqlite" else private_server(database) as server:
-        store = server.url if server else f"sqlite:///{folder}/store.db"
-        with Cluster(journal, store, server, broker, sabotage) as cluster:
-            cluster.start(instances)
-            since, began = datetime.now(UTC), time.monotonic()
-            waited = _inject(cluster, kinds, chance)
-            seconds = time.monotonic() - began
-            cluster.pace.producing = False
-            until, observer = datetime.now(UTC), Scheduler(store)
-            _settle(observer, until, patience)
-            died = [host.process.pid for host in cluster.hosts if not host.process.is_alive()]
-        runs = observer.runs(limit=100_000)
-        observer._backend.close()
-        with engine_for(store).connect() as conn:
-            ledger = conn.exec_driver_sql("SELECT run, step FROM ledger").all()
-    checker = Checker(journal, runs, ledger, since, until)
-    violations = checker.violations(timed) + [f"G6: instance {pid} ended by itself" for pid in died]
-    figures = {"faults": len(kinds)} | {f"of them `{kind}`": kinds.count(kind) for kind in EVERYWHERE | ON_SERVERS}
-    figures |= {"seconds": round(seconds), "of them waiting for the instances to catch up": round(waited)}
-    return figures | checker.figures() | {"violations": len(violations)}, violations
+def deal(database, count, chance, *, broker, mixed):
+    """One fault of each kind first, so that a short run meets them all. By default, only those."""
+    weights = {
+        kind: fault.weight
+        for kind, fault in FAULTS.items()
+        if database in fault.databases and (broker or fault.target != "broker") and (fault.beside_1_0 or not mixed)
+    }
+    kinds = sorted(chance.sample([*weights], len(weights)), key=lambda kind: kind != "killer")  # it lasts longest
+    return (kinds + chance.choices([*weights], [*weights.values()], k=count or 0))[: count or len(kinds)]
+
+
+def run(database, folder, *, seed, faults=None, broker=None, instances=3, sabotage=None, old_source=None):
+    """Returns figures and violations."""
+    chance = random.Random(seed)
+    kinds = deal(database, faults, chance, broker=broker, mixed=old_source)
+    with _started(database, folder, kinds, instances, broker, sabotage, old_source) as cluster:
+        began = true_time()
+        _inject(cluster, kinds, chance)
+        seconds = true_time() - began
+        cluster.producing.value = False
+        for host in cluster.hosts:
+            cluster.enqueue(f"roll_call_{host.number}")
+        _settle(cluster.client, until := true_time())
+        evidence = _evidence(cluster, until)
+    violations = checks.violations(evidence)
+    figures = {"faults": len(kinds)} | {f"of them `{kind}`": kinds.count(kind) for kind in FAULTS}
+    figures |= {"seconds": round(seconds)}
+    return figures | checks.figures(evidence) | timing.figures(evidence) | {"violations": len(violations)}, violations
+
+
+def catch(name, folder):
+    """Broken code may need a race to go wrong, so its faults are repeated until its check reports it.
+
+    Returns those violations, and whether it gave up because starvation excused too much.
+    """
+    folder.mkdir()
+    sabotage, chance = SABOTAGE[name], random.Random(1)
+    with _started(sabotage.database, folder, sabotage.faults, 3, None, name, None) as cluster:
+        began = true_time()
+        while True:
+            _inject(cluster, sabotage.faults, chance)
+            time.sleep(1)
+            evidence = _evidence(cluster, true_time())
+            is_starved = true_time() - began > 15 and timing.starved_share(evidence) > STARVED_SHARE
+            if (found := [*sabotage.check(evidence)]) or is_starved or true_time() - began > PATIENCE_SECONDS:
+                return found, is_starved
+
+
+@contextmanager
+def _started(database, folder, kinds, instances, broker, sabotage, old_source):
+    servers = nullcontext() if database == "sqlite" else private_server(database)
+    with (
+        replicated_postgres() if "promote" in kinds else servers as server,
+        Cluster(Journal(folder / "journal.jsonl"), server, broker, sabotage, old_source) as cluster,
+    ):
+        cluster.start(instances)
+        yield cluster
 
 
 def _inject(cluster, kinds, chance):
-    """Faults overlap, but each host has one at a time and one host is always left alone."""
-    going, waited = {}, 0  # the faults, by what they are done to
-    with ThreadPoolExecutor(len(cluster.hosts) + 2) as pool:
+    """Faults overlap, but each target has one at a time, and one host is always left alone."""
+    left, going = [*kinds], {}  # `going` has the faults by their targets
 
-        def free_targets(kind):
-            for target in [target for target, fault in going.items() if fault.done()]:
-                going.pop(target).result()
-            if hasattr(Host, kind):
-                hosts = [host for host in cluster.hosts if host not in going]
-                return hosts if len(hosts) > 1 else []
-            return {"broker" if kind == "lose_broker" else "store"} - going.keys()
+    def free_targets(kind):
+        if (target := FAULTS[kind].target) != "host":
+            return [*{target} - going.keys()]
+        hosts = [host for host in cluster.hosts if host not in going]
+        return hosts if len(hosts) > 1 else []
 
-        for kind in kinds:
+    def next_kind():
+        for target in [target for target, fault in going.items() if fault.done()]:
+            going.pop(target).result()
+        return next(filter(free_targets, left[:LOOK_AHEAD]), None)
+
+    with ThreadPoolExecutor(len(cluster.hosts) + len(FAULTS)) as pool:
+        while left:
             own_chance = random.Random(chance.random())
             time.sleep(own_chance.uniform(0, 2 * MEAN_GAP_SECONDS))
-            waited += cluster.let_catch_up()
-            while not (targets := free_targets(kind)):
+            while not (kind := next_kind()):
                 wait(going.values(), return_when=FIRST_COMPLETED)
-            target = random.Random(own_chance.random()).choice([*targets])
-            going[target] = pool.submit(getattr(target if isinstance(target, Host) else cluster, kind), own_chance)
+            left.remove(kind)
+            target = random.Random(own_chance.random()).choice(free_targets(kind))
+            going[target] = pool.submit(FAULTS[kind].inject, target if target in cluster.hosts else cluster, own_chance)
     for fault in going.values():
         fault.result()
-    return waited
 
 
-def _settle(observer, until, patience):
-    """Wait for all that was asked for up to `until`, planned yet or not. What is left is for the checker to report."""
-    deadline, quiet = time.monotonic() + patience, 0
-    while quiet < 2 and time.monotonic() < deadline:  # twice, since a run can change state between the listings
+def _settle(client, until):
+    """Wait for all that was asked for up to `until`, planned yet or not, for as long as the instances make progress."""
+    deadline, before, quiet = 0, None, 0
+    while quiet < 2:  # twice, since a run can change state between the listings
         time.sleep(0.25)
-        owed = [job.next_run_at for job in observer.jobs()]
-        owed += [run.scheduled_for for state in ("pending", "running") for run in observer.runs(state=state)]
-        quiet = quiet + 1 if all(at and at > until for at in owed) else 0
+        owed = [job.next_run_at for job in client.jobs()]
+        owed += [
+            run.scheduled_for for state in ("pending", "running") for run in client.runs(state=state, limit=10_000)
+        ]
+        owed = Counter(at for at in owed if not at or at.timestamp() <= until)
+        quiet = 0 if owed else quiet + 1
+        if owed != before:
+            deadline, before = time.monotonic() + PATIENCE_SECONDS, owed
+        elif time.monotonic() > deadline:
+            return  # what is left is for the checks to report
+
+
+def _evidence(cluster, until):
+    """The instances go on meanwhile, so the journal is read last: it then knows of all that the store says."""
+    runs = cluster.client.runs(limit=100_000)
+    return Evidence(runs, execute(cluster.url, "SELECT run, step FROM ledger"), cluster.journal, until)

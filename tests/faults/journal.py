@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 from tests.support import lines
@@ -22,6 +23,14 @@ class Journal:
         with self.path.open("ab", buffering=0) as file:  # one write, so lines never mix and a kill loses none
             file.write(f"{line}\n".encode())
 
+    @contextmanager
+    def during(self, event, **facts):
+        """The entry is for the time from its `since` to its `at`."""
+        since = true_time()
+        yield
+        self.write(event, since=since, **facts)
+
     def read(self, *events, **facts):
-        entries = map(json.loads, lines(self.path))
-        return [SimpleNamespace(**e) for e in entries if e["event"] in events and facts.items() <= e.items()]
+        """The entries of these events, or of all."""
+        entries = [e for e in map(json.loads, lines(self.path)) if not events or e["event"] in events]
+        return [SimpleNamespace(**e) for e in entries if facts.items() <= e.items()]

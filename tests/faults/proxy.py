@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from sqlalchemy import make_url
 
 COMMIT = rb"COMMIT\b(?!TED)"
+SILENT_SECONDS = 10  # before one end of a silent connection learns that the other has closed it
 
 
 class Proxy:
@@ -20,6 +21,7 @@ class Proxy:
         self._server = socket.create_server(("127.0.0.1", 0))
         self.url = address.set(host="127.0.0.1", port=self._server.getsockname()[1]).render_as_string(False)
         self._sockets = set()
+        self._silent = set()
         self._refusing = False
         self._flowing = threading.Event()
         self._flowing.set()
@@ -62,6 +64,10 @@ class Proxy:
         finally:
             self._delay = 0
 
+    def go_silent(self):
+        """The connections so far stay open and never pass anything again. New ones work."""
+        self._silent |= self._sockets
+
     def drop_after(self, statement, until=lambda: None):
         """When a client next sends this: wait for `until()`, hang up on the client, and deliver it all the same.
 
@@ -98,6 +104,7 @@ class Proxy:
                 self._requests(client, server, holds)
                 replies.join()
             self._sockets -= {client, server}
+            self._silent -= {client, server}
 
     def _requests(self, client, server, holds):
         with self._ending(server):
@@ -126,13 +133,16 @@ class Proxy:
             self._flowing.wait()
             if self._delay:
                 time.sleep(self._delay)
-            yield data
+            if source not in self._silent:
+                yield data
 
     @contextmanager
     def _ending(self, sink):
         with suppress(OSError):
             yield
         self._flowing.wait()
+        if sink in self._silent:
+            time.sleep(SILENT_SECONDS)
         with suppress(OSError):
             sink.shutdown(socket.SHUT_WR)
 

@@ -21,7 +21,9 @@ USER = "nobody" if os.geteuid() == 0 else None  # none of these servers agrees t
 class Server:
     def __init__(self, folder, url, command, crash_signal=signal.SIGKILL):
         self.url = url
+        self.folder = folder
         self._log = folder / "server.log"
+        self._process = None
         self._command = command
         self._crash_signal = crash_signal
 
@@ -33,8 +35,9 @@ class Server:
         wait_for(self._answers, 90)
 
     def crash(self):
-        self._process.send_signal(self._crash_signal)
-        self._process.wait()
+        if self._process:
+            self._process.send_signal(self._crash_signal)
+            self._process.wait()
 
     def stop(self):
         self._process.terminate()
@@ -50,11 +53,71 @@ class Server:
         return True
 
 
+class Replicated:
+    """A PostgreSQL primary and its synchronous standby, which can change places."""
+
+    def __init__(self, primary, standby):
+        self.urls = [primary.url, standby.url]
+        self._primary, self._standby = primary, standby
+
+    @property
+    def url(self):
+        return self._primary.url
+
+    def crash(self):
+        self._primary.crash()
+
+    def start(self):
+        self._primary.start()
+        self._wait_for_standby()
+
+    def promote(self):
+        """The primary crashes, and the standby takes writes on its own until `add_standby`."""
+        self._primary.crash()
+        self._primary, self._standby = self._standby, self._primary
+        self._set_standbys("")
+        assert execute(self.url, "SELECT pg_promote()") == [(True,)]
+
+    def add_standby(self):
+        shutil.rmtree(self._standby.folder / "data", ignore_errors=True)
+        options = ["--pgdata=data", "--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest"]
+        _run(self._standby.folder, _postgres_program("pg_basebackup"), f"--dbname={self.url}", *options)
+        self._standby.start()
+        self._set_standbys("*")
+        self._wait_for_standby()
+
+    def _set_standbys(self, names):
+        execute(self.url, f"ALTER SYSTEM SET synchronous_standby_names = '{names}'", "SELECT pg_reload_conf()")
+
+    def _wait_for_standby(self):
+        """Once it has confirmed a commit, it has all the earlier ones."""
+        wait_for(lambda: execute(self.url, "SELECT sync_state FROM pg_stat_replication") == [("sync",)], 90)
+        execute(self.url, "CREATE TABLE confirmed (); DROP TABLE confirmed")
+
+
+def execute(url, *statements):
+    """The rows of the last. It can write even where sessions begin read-only."""
+    with engine_for(url, isolation_level="AUTOCOMMIT").connect() as conn:
+        if conn.dialect.name == "postgresql":
+            conn.exec_driver_sql("SET default_transaction_read_only = off")
+        result = [conn.exec_driver_sql(statement) for statement in statements][-1]
+        return result.all() if result.returns_rows else None
+
+
+def _postgres_program(name):
+    installed = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    return program(name, extra_path=os.pathsep.join(map(str, installed)))
+
+
 def _postgres(folder, port):
-    installed = os.pathsep.join(map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)))
-    initdb, postgres = (program(name, extra_path=installed) for name in ("initdb", "postgres"))
-    _run(folder, initdb, "--no-sync", "--auth=trust", "--username=postgres", "--encoding=UTF8", "--no-locale", "data")
-    command = [postgres, "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-N", "200"]
+    options = ["--no-sync", "--auth=trust", "--username=postgres", "--encoding=UTF8", "--no-locale", "--wal-segsize=1"]
+    _run(folder, _postgres_program("initdb"), *options, "data")
+    return _postgres_without_data(folder, port)
+
+
+def _postgres_without_data(folder, port):
+    command = [_postgres_program("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-N", "200"]
+    command += ["--wal_keep_size=128MB", "--wal_retrieve_retry_interval=100ms"]
     # SIGQUIT ends every backend with no checkpoint, so the next start is a crash recovery.
     return Server(folder, f"postgresql://postgres@127.0.0.1:{port}/postgres", command, signal.SIGQUIT)
 
@@ -83,13 +146,14 @@ def _run(folder, *command):
 
 
 @contextmanager
-def _running(make):
+def _running(make, *, start=True):
     with tempfile.TemporaryDirectory(prefix="tocsin-server-") as folder:
         if USER:
             shutil.chown(folder, USER)
         server = make(Path(folder), free_port())
         try:
-            server.start()
+            if start:
+                server.start()
             yield server
         finally:
             server.crash()
@@ -97,6 +161,13 @@ def _running(make):
 
 def private_server(database):
     return _running({"postgres": _postgres, "mysql": _mysql}[database])
+
+
+@contextmanager
+def replicated_postgres():
+    with _running(_postgres) as primary, _running(_postgres_without_data, start=False) as standby:
+        (pair := Replicated(primary, standby)).add_standby()
+        yield pair
 
 
 def pgbouncer(url):

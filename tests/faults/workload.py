@@ -1,52 +1,43 @@
-"""The program that each instance of the harness runs."""
+"""The program that each instance of the harness runs. Release 1.0 imports it too."""
 
 import asyncio
-import ctypes
-import itertools
-import logging
-import multiprocessing
 import os
 import signal
-import threading
 import time
 import uuid
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from sqlalchemy import text
 
 from tests.faults.journal import true_time
-from tests.faults.sabotage import SABOTAGE
-from tocsin import Retry, Scheduler, StoreError, current
+from tocsin import Retry, Scheduler, current
 
 LEASE = 2
-CONCURRENCY = 2
+SLOTS = 12
+BULK_SLOTS = 4
+LIMITS = {"limited": 2, "pooled": 1}  # how many may run at once, over all instances
 LEDGER_STEPS = 3
 ELEMENTS = 3
-EVERY_SECOND = "* * * * * *"
 JOBS = {
     "each": {"misfire": "all"},
     "latest": {},
     "skipping": {"overlap": "skip"},
     "stepping": {"misfire": "all", "overlap": "allow"},
 }
+# In seconds. `each` runs every occurrence in turn, so it needs room to catch up.
+PERIODS = dict.fromkeys(JOBS, 1) | {"each": 3}
 ENQUEUED = ["flaky", "ledger", "limited", "split", "limited", "plain", "limited"]
-# A worker with no limited task claims in other ways: in one statement, and ahead of a timer.
-UNLIMITED = [*JOBS, "flaky", "ledger", "split", "member", "gather", "plain"]
 LEDGER = "CREATE TABLE ledger (run BIGINT, step INTEGER, writer VARCHAR(32))"
-PULSE_SECONDS = 0.1
 BEHIND_SECONDS = 8
-OUTSTANDING = 10  # of the runs that one process enqueues
 
 
-class Pace(ctypes.Structure):
-    """Shared by the harness and all its instances."""
+def build(journal, producing, number, *, mixed, **settings):
+    """Each attempt has a name, which it puts in all that it writes. No handler heeds `cancelled`.
 
-    _fields_ = (("producing", ctypes.c_bool), ("reached", ctypes.c_double))  # the last occurrence that `each` ran
-
-
-def build(journal, pace, **settings):
-    """Each attempt has a name, which it puts in all that it writes. No handler heeds `cancelled`."""
-    app = Scheduler(lease=LEASE, grace=0.5, **settings)
+    `number` is the host's. With `mixed`, the program keeps to what a store that is shared with 1.0 allows.
+    """
+    settings |= {} if mixed else {"queues": {"bulk": BULK_SLOTS, "*": None}}
+    app = Scheduler(lease=LEASE, grace=0.5, slots=SLOTS, **settings)
     retry = Retry(attempts=100, delay=0.2, factor=1)
 
     @contextmanager
@@ -70,29 +61,31 @@ def build(journal, pace, **settings):
 
     def behind():
         """A backlog is worked off quickly, so that a slow machine does not fall ever further behind."""
-        return not pace.producing or true_time() - current().scheduled_for.timestamp() > BEHIND_SECONDS
+        return not producing.value or true_time() - current().scheduled_for.timestamp() > BEHIND_SECONDS
 
     async def nap(seconds):
         with attempt(thread=False) as name:
             await asyncio.sleep(0 if behind() else seconds)
             return {"by": name}
 
-    @app.job(EVERY_SECOND, **JOBS["each"])
-    async def each():
-        pace.reached = current().scheduled_for.timestamp()
-        return await nap(0.15)
+    def job(name, **options):
+        return app.job(f"*/{PERIODS[name]} * * * * *", **JOBS[name], **options)
 
-    @app.job(EVERY_SECOND, **JOBS["skipping"])
+    @job("each")
+    async def each():
+        return await nap(0.4)
+
+    @job("skipping")
     async def skipping():
         return await nap(1.3)
 
-    @app.job(EVERY_SECOND, **JOBS["latest"])
+    @job("latest")
     def latest():
         with attempt() as name:
             time.sleep(1.1)
             return {"by": name}
 
-    @app.job(EVERY_SECOND, retry=retry, **JOBS["stepping"])
+    @job("stepping", retry=retry)
     def stepping():
         with attempt() as name:
             for step in range(current().checkpoint or 0, 0 if behind() else 5):
@@ -123,10 +116,6 @@ def build(journal, pace, **settings):
     async def plain(ticket: str):
         return await nap(0.3)
 
-    @app.task(concurrency=CONCURRENCY)
-    async def limited(ticket: str):
-        return await nap(0.4)
-
     @app.task
     def split(ticket: str):
         with attempt(given=ticket) as name:
@@ -145,52 +134,37 @@ def build(journal, pace, **settings):
             return {"by": name}
 
     app.pipe(split, map=member, then=gather)
+
+    @app.task(name=f"roll_call_{number}")
+    async def roll_call(ticket: str):
+        return await nap(0)
+
+    async def limited(ticket: str):
+        return await nap(0.4)
+
+    async def quick(ticket: str):
+        return await nap(0)
+
+    async def pooled(ticket: str):
+        return await nap(0.05)
+
+    def killer(ticket: str):
+        with attempt(given=ticket):
+            time.sleep(0.05)
+            journal.write("signalled", process=os.getpid(), signal=signal.SIGKILL, by=current().run_id)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    if takes(number, "limited"):
+        app.task(limited, name="limited", concurrency=LIMITS["limited"])
+    if not mixed:
+        app.task(quick, name="quick", queue="bulk")
+        app.task(killer, name="killer")
+    if not mixed and takes(number, "pooled"):
+        app.pool("narrow", concurrency=LIMITS["pooled"])
+        app.task(pooled, name="pooled", pool="narrow")
     return app
 
 
-def serve(journal, store, bus, skew, ready, pace, sabotage, tasks):
-    """`skew`, `ready` and `pace` are values shared with the harness."""
-    logging.basicConfig(filename=journal.path.with_name("instances.log"), format="%(created)f %(process)d %(message)s")
-    time.time = lambda: true_time() + skew.value
-    time.time_ns = lambda: int(time.time() * 1e9)
-    if sabotage:
-        SABOTAGE[sabotage]()
-    app = build(journal, pace, store=store, bus=bus, tasks=tasks)
-    threading.Thread(target=_watch_for_stalls, args=[app, journal], daemon=True).start()
-    threading.Thread(target=_produce, args=[app, journal, ready, pace], daemon=True).start()
-    threading.Thread(target=_end_with_the_harness, daemon=True).start()
-    while True:  # a start fails while the store is away, and a supervisor would try again
-        with suppress(StoreError):
-            return app.serve()
-        time.sleep(0.2)
-
-
-def _end_with_the_harness():
-    multiprocessing.parent_process().join()
-    os._exit(1)
-
-
-def _produce(app, journal, ready, pace):
-    while signal.getsignal(signal.SIGTERM) == signal.SIG_DFL or not app._runtime.is_started:
-        time.sleep(0.02)
-    ready.value = os.getpid()
-    runs = []
-    for task in itertools.islice(itertools.cycle(ENQUEUED), os.getpid() % len(ENQUEUED), None):
-        with suppress(StoreError):
-            if pace.producing and (len(runs) < OUTSTANDING or app.get_run(runs[-OUTSTANDING]).finished_at):
-                runs.append(app.enqueue(task, {"ticket": (ticket := uuid.uuid4().hex)}).id)
-                journal.write("enqueued", run=runs[-1], ticket=ticket)
-        time.sleep(1)
-
-
-def _watch_for_stalls(app, journal):
-    """An overloaded machine can freeze a process as well as SIGSTOP does, or keep its renewals from the store."""
-    renewals = [before := true_time()]
-    app.on("heartbeat")(lambda _: renewals.append(true_time()))
-    while True:
-        time.sleep(PULSE_SECONDS)
-        if (now := true_time()) - before > 4 * PULSE_SECONDS:
-            journal.write("stalled", since=before)
-        if len(renewals) > 1 and now - renewals[-1] > 0.75 * LEASE:
-            journal.write("cut off", process=os.getpid(), since=renewals[-1])
-        before = now
+def takes(number, task):
+    """The first host has no limited task, since such a worker claims in other ways: at once, and ahead of a timer."""
+    return task == f"roll_call_{number}" if task.startswith("roll_call") else number > 0 or task not in LIMITS

@@ -97,6 +97,16 @@ class SlowWorker:
         )
         return self.run
 
+    def claim_any(self, tasks):
+        """The first run that a poll finds, in whatever queue and under whatever limit."""
+        limited = frozenset(claims.limited_tasks(self._transactions))
+        who = Claimant(self._row.id, "elsewhere:1", tuple(sorted(tasks)), limited)
+        for source in claims.peek(self._transactions, who).sources:
+            if runs := claims.claim(self._transactions, who, source, next(self._numbers), 1):
+                [self.run] = runs
+                break
+        return self.run
+
     def renew(self):
         assert instances.renew(self._transactions, self._row)
 

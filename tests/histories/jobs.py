@@ -1,17 +1,11 @@
-"""G1, G2, G4 and G5 over random sequences of calls, ticks and crashes.
+"""G1, G2, G4 and G5 for one job."""
 
-HISTORIES sets how many are tried for each `misfire` and `overlap`.
-"""
-
-import os
 from collections import Counter
 from contextlib import suppress
 from datetime import timedelta
 
-import pytest
-from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from tests.jobs.bench import ZERO, SlowWorker
 from tocsin import Conflict, Retry, Scheduler, current
@@ -29,7 +23,7 @@ options = st.fixed_dictionaries(
 )
 
 
-class History(RuleBasedStateMachine):
+class JobHistory(RuleBasedStateMachine):
     def __init__(self, misfire, overlap):
         super().__init__()
         self.policy = {"misfire": misfire, "overlap": overlap, "retry": Retry(2, delay="7m")}
@@ -196,18 +190,3 @@ class History(RuleBasedStateMachine):
                 self.settle()
         finally:
             self.app._backend.close()
-
-
-@pytest.mark.parametrize("overlap", ["wait", "skip", "allow"])
-@pytest.mark.parametrize("misfire", ["latest", "all", "skip"])
-def test_the_guarantees_hold_whatever_happens(misfire, overlap):
-    run_state_machine_as_test(
-        lambda: History(misfire, overlap),
-        settings=settings(
-            max_examples=int(os.environ.get("HISTORIES", "4")),
-            stateful_step_count=25,
-            derandomize=True,
-            deadline=None,
-            suppress_health_check=list(HealthCheck),
-        ),
-    )

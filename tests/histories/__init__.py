@@ -1,0 +1,1 @@
+"""Random sequences of calls, ticks and crashes on a manual clock, each compared with a simple model."""
