@@ -36,3 +36,4 @@ def test_only_an_operator_reads_what_a_handler_logged(app, client_as):
     assert "a customer's address" in client_as("operator").get(f"{path}/logs").json()["text"]
     assert [client_as(who).get(f"{path}/logs").status_code for who in ("reader", "user-1", None)] == [403, 403, 401]
     assert client_as("reader").get(path).json()["progress"] == {"done": 1, "total": 2, "note": "rows"}
+    assert "1 of 2: rows" in client_as("reader").get(path.removeprefix("/api/v1")).text
