@@ -65,4 +65,7 @@ def fresh_database(kind, folder, server=None):
         yield make_url(server).set(database=name).render_as_string(hide_password=False)
     finally:
         with admin.connect() as conn:
-            conn.exec_driver_sql(f"DROP DATABASE {name}" + (" WITH (FORCE)" if kind == "postgres" else ""))
+            can_force = kind == "postgres" and conn.dialect.server_version_info >= (13,)
+            if kind == "postgres" and not can_force:
+                conn.exec_driver_sql(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}'")
+            conn.exec_driver_sql(f"DROP DATABASE {name}" + " WITH (FORCE)" * can_force)

@@ -15,7 +15,7 @@ from tests.actions import conftest as actions
 from tests.promises import test_stored_format
 from tests.services import server_url
 from tests.support import ROOT
-from tocsin import BadArguments, Limits, Timetable, business_days, current
+from tocsin import BadArguments, Limits, OnCalendar, Recurrence, Timetable, business_days, current
 from tocsin.actions import Amqp, Celery, Http
 from tocsin.cli import cli
 
@@ -54,7 +54,7 @@ def test_jobs_and_transactions(store, engine, make_app, clock):
             app.enqueue("🔔", connection=conn)
         return order.day.year
 
-    with engine.begin() as conn:
+    with engine.execution_options(logging_token="shop").begin() as conn:
         app.add_job("ship", ship, Timetable(business_days("DE-BY"), ["09:00"]), {"order": {"day": "2027-01-04"}})
         ship.options(connection=conn, key="first", tags=["a"]).enqueue(Order(day=date(2026, 1, 1)))
     with app:
@@ -65,6 +65,13 @@ def test_jobs_and_transactions(store, engine, make_app, clock):
         clock.advance("15h")
     with pytest.raises(BadArguments):
         make_app().enqueue("ship", {"order": 7})
+
+
+def test_rules_and_calendars(make_app, clock):
+    app = make_app("memory", clock=clock, tz="UTC")
+    rule = Recurrence("FREQ=WEEKLY;INTERVAL=2;BYDAY=TU", start="2026-12-29T09:00")
+    for name, schedule in {"rule": rule, "calendar": OnCalendar("Tue *-*-08..14 09:00")}.items():
+        assert app.add_job(name, "ship", schedule).next_run_at.isoformat() == "2027-01-12T09:00:00+00:00"
 
 
 def test_the_command(monkeypatch):
@@ -105,6 +112,8 @@ def test_the_extras_web_and_mcp(make_app):
     browser = TestClient(web.create_app(app, lambda request: "operator"), headers={"Sec-Fetch-Site": "same-origin"})
     assert browser.post("/api/v1/jobs/nightly/pause").json()["state"] == "paused"
     assert browser.post("/sign-in", data={"token": "wrong"}).status_code == 401
+    broken = {"Content-Type": "multipart/form-data; boundary=x"}
+    assert browser.post("/sign-in", content="garbage", headers=broken).status_code == 400
     for path in "/", "/jobs", "/job?name=nightly", "/runs", "/metrics", "/api/v1/openapi.json":
         assert browser.get(path).status_code == 200, path
     assert "ship" in json.dumps(asyncio.run(call("tasks")).structured_content)

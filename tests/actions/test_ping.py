@@ -75,6 +75,11 @@ def test_a_bad_url_is_refused_where_it_is_given(app, url):
 def test_a_ping_that_healthchecks_ignores_has_failed(app, server, caplog, answer):
     server.reply = lambda call: (200, {}, [answer.encode()])
     app.job("@daily", name="work", ping=f"{server.url}/hunter2", run_on_start=True)(lambda: None)
-    app.tick()
-    wait_for(lambda: caplog.text.count(answer) == 2)
-    assert "hunter2" not in caplog.text
+    with app:
+        wait_for(lambda: caplog.text.count(answer) == 2)
+        [warning] = app.health().warnings
+        assert (warning.code, warning.subject) == ("ping_failed", "work")
+        assert answer in warning and "hunter2" not in caplog.text + warning
+        server.reply = lambda call: (200, {}, [b"OK"])
+        app.run_now("work")
+        wait_for(lambda: not app.health().warnings)

@@ -11,6 +11,7 @@ import httpx2
 from tocsin._util.log import log
 from tocsin.actions import http_client
 from tocsin.errors import TocsinError
+from tocsin.model.findings import Finding
 from tocsin.model.records import Event
 
 SUFFIXES = {"run.started": "/start", "run.succeeded": "", "run.failed": "/fail"}
@@ -28,6 +29,7 @@ class Pinger:
         self._url_of = url_of
         self._pending: dict[str, deque[tuple[str, httpx2.URL]]] = {}
         self._changed = threading.Condition()
+        self._failures: dict[str, str] = {}  # of each job whose latest ping failed
         # Before any scheduler starts, so that at exit this comes after its last runs have ended.
         atexit.register(self._linger)
 
@@ -50,15 +52,23 @@ class Pinger:
             except RuntimeError:  # the interpreter is exiting
                 self._drain(monitor)
 
+    def findings(self) -> list[Finding]:
+        return [
+            Finding(f"the ping of {job!r} failed: {why}; check its URL and the monitor", "ping_failed", job)
+            for job, why in self._failures.copy().items()
+            if self._url_of(job)
+        ]
+
     def _drain(self, monitor: str) -> None:
         while ping := self._next(monitor):
             job, url = ping
             try:
                 asyncio.run(_send(url))
-            except TimeoutError:
-                log.warning("the ping of %s failed: no reply from %s in %g s", job, monitor, PING_SECONDS)
+                self._failures.pop(job, None)
             except Exception as error:
-                log.warning("the ping of %s failed: %s", job, error)
+                why = f"no reply from {monitor} in {PING_SECONDS:g} s" if isinstance(error, TimeoutError) else error
+                self._failures[job] = str(why)
+                log.warning("the ping of %s failed: %s", job, why)
 
     def _next(self, monitor: str) -> tuple[str, httpx2.URL] | None:
         with self._changed:

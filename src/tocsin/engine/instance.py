@@ -34,6 +34,7 @@ from tocsin.engine.shutdown import Shutdown
 from tocsin.engine.watchdog import Watchdog
 from tocsin.handlers.app import App
 from tocsin.model.alerting import is_chosen
+from tocsin.model.findings import Finding
 from tocsin.ops.finish import Completion
 from tocsin.ops.health import OwnReport
 from tocsin.ops.transactions import TransactionRunner
@@ -47,7 +48,7 @@ class EngineInputs(NamedTuple):
     catalog: Callable[[], Catalog]
     events: EventPublisher
     authorize: Authorize | None
-    faults: Callable[[], Sequence[str]]  # in its files
+    findings: Callable[[], Sequence[Finding]]  # about what it declares
 
 
 class Instance:
@@ -90,7 +91,7 @@ class Instance:
         )
         self._watchdog = Watchdog(self.runner, lease, wake_watchdog)
         self._services: list[Service] = []  # those that were started
-        self._check = SelfCheck(transactions.store, self._services, self.runner, settings, inputs.faults)
+        self._check = SelfCheck(transactions.store, self._services, self.runner, settings, inputs.findings)
         self.heartbeat = Heartbeat(
             transactions, lease, inputs.catalog, self._watchdog, wake_dispatcher, self._check.findings
         )

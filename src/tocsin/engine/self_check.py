@@ -25,20 +25,17 @@ class SelfCheck:
         services: Sequence[Service],
         runner: Runner,
         settings: Settings,
-        faults: Callable[[], Sequence[str]],
+        declared: Callable[[], Sequence[Finding]],
     ) -> None:
         self._store = store
         self._services = services
         self._runner = runner
         self._settings = settings
-        self._faults = faults
+        self._declared = declared
 
     def findings(self) -> list[Finding]:
         found = [self._store.problem(), *(service.problem() for service in self._services)]
-        found += [
-            Finding(f"{text}: `tocsin check` tries the mended file", "bad_declaration")
-            for text in self._faults()[:LISTED]
-        ]
+        found += self._declared()[:LISTED]
         return [each for each in (*found, self._runner.loop_problem(), self._runner.fault, *self._hangs()) if each]
 
     def _hangs(self) -> Iterator[Finding]:

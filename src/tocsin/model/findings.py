@@ -40,6 +40,7 @@ WARNINGS = (
     "backlog_old",
     "declarations_differ",
     "bad_declaration",
+    "ping_failed",
 )
 # Programs may compare these sentences as a whole, so the fronts add what to do.
 _ADVICE = {

@@ -31,6 +31,7 @@ WATCHED = (
     "run_hung",
     "declarations_differ",
     "bad_declaration",
+    "ping_failed",
 )
 
 

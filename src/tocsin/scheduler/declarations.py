@@ -1,7 +1,7 @@
 """A scheduler's tasks and jobs: those of the code, with those of its files laid over them."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tocsin.config.configuration import Configuration
 from tocsin.config.document import Document
@@ -9,10 +9,14 @@ from tocsin.config.sources import Source
 from tocsin.engine.catalog import Catalog
 from tocsin.engine.events import EventPublisher
 from tocsin.handlers.app import Wrap
+from tocsin.model.findings import Finding
 from tocsin.model.settings import Settings
 from tocsin.scheduler.catalog import build_catalog
 from tocsin.scheduler.overlay import Overlay
 from tocsin.scheduler.registry import Registry
+
+if TYPE_CHECKING:
+    from tocsin.actions.ping import Pinger
 
 
 class Declared(NamedTuple):
@@ -34,7 +38,7 @@ class Declarations:
         self._overlay: Overlay | None = None  # the latest, which remembers each entry's last good form
         self._reported: Declared | None = None
         self._logged: set[str] = set()
-        self._pings = False
+        self._pinger: Pinger | None = None
 
     def invalidate(self) -> None:
         self._current = None
@@ -56,9 +60,11 @@ class Declarations:
                 entry.handler.arguments.warn_of_missing_types()
         return current.catalog
 
-    def faults(self) -> list[str]:
-        """What the files say in vain."""
-        return [*self.unusable.copy().values(), *(self._overlay.problems if self._overlay else ())]
+    def findings(self) -> list[Finding]:
+        """What the files say in vain, and the pings that fail."""
+        faults = [*self.unusable.copy().values(), *(self._overlay.problems if self._overlay else ())]
+        found = [Finding(f"{text}: `tocsin check` tries the mended file", "bad_declaration") for text in faults]
+        return found + (self._pinger.findings() if self._pinger else [])
 
     def reload(self, source: Source, document: Document) -> list[str]:
         """Put a file's new content in force, or raise and change nothing. Returns the settings that need a restart."""
@@ -71,7 +77,7 @@ class Declarations:
         overlay = Overlay(self.registry, documents, settings, self._overlay)
         declared = Declared(overlay, build_catalog(overlay.registry, settings, self.wraps))
         self._overlay = overlay
-        if not self._pings and any(job.ping for job in overlay.registry.jobs.values()):
+        if not self._pinger and any(job.ping for job in overlay.registry.jobs.values()):
             self._start_pinging()
         self._current = declared
         return declared
@@ -84,6 +90,6 @@ class Declarations:
             job = self._overlay.registry.jobs.get(name) if self._overlay else None
             return job.ping if job else None
 
-        self._pings, pinger = True, Pinger(url_of)
+        self._pinger = Pinger(url_of)
         for event in SUFFIXES:
-            self._events.subscribe(event, pinger)
+            self._events.subscribe(event, self._pinger)

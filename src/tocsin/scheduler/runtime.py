@@ -98,7 +98,7 @@ class Runtime:
     def _inputs(self) -> EngineInputs:
         catalog = self.declarations.catalog_to_run
         return EngineInputs(
-            self, self.backend.transactions, catalog, self.events, self._authorize, self.declarations.faults
+            self, self.backend.transactions, catalog, self.events, self._authorize, self.declarations.findings
         )
 
     def _reset(self) -> None:
