@@ -175,6 +175,7 @@ def test_the_limit_of_the_last_instance_to_start_holds_for_all_until_it_goes(sto
     with old:
         with new:
             old.enqueue_many("sync", [{}] * 4)
+            wait_for(lambda: holder.going)
             settle(old)
             assert len(running(old)) == 1
         wait_for(lambda: len(holder.going) == 3)
