@@ -33,14 +33,12 @@ def write_files():
     Path("database.env").write_text("PGUSER=shop\n")
     for host in HOSTS:
         Path(host).mkdir()
-        Path(host, "crontab").write_text(
-            f"HOME={Path.cwd()}\n# tocsin-name: {host}-chore\n0 0 1 1 * {LONG if host == 'web1' else 'true'}\n"
-        )
+        Path(host, "crontab").write_text(f"HOME={Path.cwd()}\n0 0 1 1 * {LONG if host == 'web1' else 'true'}\n")
 
 
 def alerts(event):
     told = [json.loads(line) for line in lines(Path("alerts"))]
-    return [alert for each in told if (alert := each.get("alert", each))["event"] == event]
+    return [alert for args in told for alert in args.values() if alert["event"] == event]
 
 
 @pytest.mark.parametrize("database", ["postgres"])

@@ -9,7 +9,7 @@ from typer import Argument
 
 from tocsin.cli import options
 from tocsin.cli.listing import say_runs, took
-from tocsin.cli.output import say, say_json, when
+from tocsin.cli.output import say, say_json, say_table, state, when
 from tocsin.cli.targets import queries
 from tocsin.errors import Conflict, NotFound
 
@@ -42,6 +42,15 @@ def show(
     if run.state == "awaiting_input":
         _say_section(
             f"Awaits (tocsin provide {run.id} --question {run.question} NAME=VALUE ...)", _fields(run.fields or {})
+        )
+    if run.starts and (len(run.starts) > 1 or run.starts[0].outcome != run.state):
+        say("\nStarts:")
+        say_table(
+            ["HOST", "STARTED", "ENDED", "OUTCOME", "REASON"],
+            (
+                [one.host, when(one.started_at, zone), when(one.ended_at, zone), state(one.outcome), one.reason]
+                for one in run.starts
+            ),
         )
     for number, error in enumerate(run.errors, 1):
         _say_section(f"Error {number} of {len(run.errors)}", error)

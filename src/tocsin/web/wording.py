@@ -92,7 +92,9 @@ def options(policy: object) -> list[tuple[str, str]]:
     if windows := given.get("blackout"):
         with suppress(BadInput):
             given = given | {"blackout": "; ".join(window.describe() for window in read_windows(windows))}
-    return [(name, text(value)) for name, value in given.items() if value not in (None, [], {})]
+    return [
+        (name, text(value)) for name, value in given.items() if value not in (None, [], {}) and name != "description"
+    ]
 
 
 def counted(count: int, noun: str) -> str:
