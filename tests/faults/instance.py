@@ -1,6 +1,7 @@
 """The process of one instance. It imports Tocsin only once it knows which release it is to be."""
 
 import ctypes
+import inspect
 import itertools
 import logging
 import multiprocessing
@@ -17,6 +18,7 @@ from typing import NamedTuple
 
 from tests.faults.journal import Journal, true_time
 
+WORKLOAD = "tests.faults.workload"
 OUTSTANDING = 10  # of the runs that one process enqueues
 
 
@@ -38,13 +40,13 @@ def serve(setup, source):
     """`source` is the folder of a past release, or none for the current code."""
     setup.journal.write("launched", number=setup.number, is_current=not source)
     if source:
-        for name in [name for name in sys.modules if name.partition(".")[0] == "tocsin"]:
+        for name in [name for name in sys.modules if name.startswith(("tocsin", WORKLOAD))]:
             del sys.modules[name]
         sys.path.insert(0, str(source))
-        assert Path(import_module("tocsin").__file__).is_relative_to(source)
+        assert Path(inspect.getfile(import_module(WORKLOAD).Scheduler)).is_relative_to(source)
     elif setup.sabotage:
         import_module("tests.faults.sabotage").SABOTAGE[setup.sabotage].apply(setup.number)
-    tocsin, workload, journal = import_module("tocsin"), import_module("tests.faults.workload"), setup.journal
+    tocsin, workload, journal = import_module("tocsin"), import_module(WORKLOAD), setup.journal
     logging.basicConfig(filename=journal.path.with_name("instances.log"), format="%(created)f %(process)d %(message)s")
     time.time = lambda: true_time() + setup.skew.value
     time.time_ns = lambda: int(time.time() * 1e9)

@@ -123,6 +123,18 @@ def test_one_follower_takes_the_key_when_the_started_run_ends(app, clock, ending
     assert (app.get_run(first).state, last.id, last.key, last.result) == (ending, followers[0].id, "index", "third")
 
 
+def test_a_follower_that_was_cancelled_is_retried_only_with_its_key(app, clock):
+    debounced = app.task(lambda: 1 / 0, name="index", retry=Retry(2, delay="1h")).options(key="index", debounce="30s")
+    first = debounced.enqueue()
+    clock.advance("30s")
+    app.tick()
+    follower = app.cancel(debounced.enqueue())
+    with pytest.raises(Conflict, match=f"run {first.id} now holds its key"):
+        app.retry(follower)
+    app.cancel(first)
+    assert app.retry(follower).id == debounced.enqueue().id
+
+
 def test_debouncing_the_key_of_another_task_is_a_conflict(app):
     app.enqueue("first", key="index", delay="1h")
     with pytest.raises(Conflict, match="first"):
