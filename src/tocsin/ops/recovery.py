@@ -67,6 +67,7 @@ def recover(work: UnitOfWork, instance_id: int, watched_for: int, after: int = 0
     silence = min(work.now - instance.heartbeat_at, watched_for)
     if silence <= instance.shortest_lease:
         return None
+    is_later_look = bool(instance.lapsed)
     if has_membership and silence > instance.lease and not instance.lapsed:
         instance.lapsed = 1
         instances.put(work.db, instance)
@@ -76,6 +77,7 @@ def recover(work: UnitOfWork, instance_id: int, watched_for: int, after: int = 0
     owned = queue.get(work.db, ids)
     busy = work.lock_free_jobs(run.job for run in owned if run.job)  # the next look comes back for these
     running = Counter(is_suspect(run) for run in owned if run.state == RUNNING)
+    running[False] += is_later_look  # an earlier one may have taken back the runs that were beside these
     manifest, keeps_some = declarations.manifest_of(work, instance), bool(busy)
     for run in _lock_owned(work, instance, [run for run in owned if run.job not in busy]):
         policy = _policy(work, manifest, run)
