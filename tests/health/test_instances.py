@@ -251,3 +251,22 @@ def test_a_deploy_a_scale_down_a_retry_and_a_short_backlog_raise_nothing(make, c
     new[1].stop()
     live_through(new[0], 2)
     assert (make.alerts, found(new[0]), len(attempts)) == ([], {}, 2)
+
+
+@on_each_database
+def test_a_job_of_a_host_that_has_no_worker(make, clock):
+    here, there = make(host="web1"), make(host="web2")
+    for app in (here, there):
+        app.job("@hourly", name="rotate", each_host=True)(nothing)
+    there.tick()
+    with here:
+        clock.advance("62m")
+        wait_for(lambda: here.runs("rotate@web1", state="succeeded"))
+        assert found(here) == {"no_worker": "web2"} and "tocsin forget web2" in text_of(here, "no_worker")
+        here.pause(host="web2")
+        clock.advance("10m")
+        assert found(here) == {"host_paused": "web2"}
+        here.resume(host="web2")
+        assert found(here) == {"no_worker": "web2", "job_overdue": "rotate@web2"}
+        with there:
+            wait_for(lambda: found(here) == {})

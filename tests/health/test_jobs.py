@@ -9,7 +9,7 @@ from tests.health.support import Flaky, found, on_each_database, text_of
 from tests.support import wait_for
 from tests.web.test_monitoring import scrape
 from tests.web.test_pages import words
-from tocsin import Conflict, Every, NotFound, Once, Retry, Skip, Timetable, current
+from tocsin import Conflict, Every, NotFound, Once, Retry, Skip, Timetable, Window, current
 
 
 def tick_after(app, clock, *steps):
@@ -294,3 +294,24 @@ def test_the_metrics_of_jobs_and_queues(make, clock, operator, monkeypatch):
         **{f"queue_backlog_runs {name}": runs for name, runs in (("default", 0), ("mail", 2), ("(other)", 2))},
         **{f"queue_backlog_age_seconds {name}": age for name, age in (("default", 0), ("mail", 40), ("(other)", 20))},
     }
+
+
+def test_occurrences_in_a_blackout_are_neither_late_nor_skipped_too_often(make, clock):
+    app = make()
+    app.job("@hourly", name="sync", succeed_within="30m", blackout=Window("2027-01-04T01:30", "5h"))(lambda: None)
+    for step in ("0s", *["1h"] * 7):
+        tick_after(app, clock, step)
+        assert found(app) == {}
+    assert (app.stats("sync").runs, make.alerts) == (2, [])
+
+
+def test_a_job_that_waits_for_one_that_it_needs(make, clock):
+    app, extract = make(notify_on=[]), Flaky()
+    app.job("@daily", name="extract")(extract)
+    app.job("@daily", name="load", needs="extract")(lambda: None)
+    tick_after(app, clock, "0s", "1d")
+    assert found(app) == {"job_failing": "extract", "run_dropped": "load"}
+    extract.is_mended = True
+    app.retry(app.runs("extract", state="failed")[0])
+    app.tick()
+    assert found(app) == {}

@@ -16,6 +16,7 @@ class Waiting(NamedTuple):
     task: str
     runs: int
     since: int
+    host: str | None = None  # the only one that may run them
 
 
 class Incident(NamedTuple):

@@ -51,13 +51,20 @@ def _backlog(facts: Facts) -> Iterator[Finding]:
     paused = {(hold.kind, hold.name) for hold in facts.holds}
     behind: dict[str, list[Waiting]] = {}
     for each in facts.waiting if facts.live else ():
-        if facts.now - each.since < UNSERVED_AFTER or paused & {("queue", each.queue), ("task", each.task)}:
+        if facts.now - each.since < UNSERVED_AFTER or paused & {
+            ("queue", each.queue),
+            ("task", each.task),
+            ("host", each.host),
+        }:
             continue
-        workers = [row for row in facts.live if row.works]
+        workers = [row for row in facts.live if row.works and each.host in (None, row.host_name)]
         takers = [row for row in workers if each.task in facts.manifests[row.id].takes]
         able = [row for row in takers if slots_for(loads(row.queues), each.queue)]
         waits = f"{_runs(each.runs)} of the task {each.task!r} cannot start, due since {in_utc(each.since)}"
-        if takers and not able:
+        if each.host and not able:
+            advice = f"start one there, or `tocsin forget {quote(each.host)}` if it is gone for good"
+            yield Finding(f"{waits}: no live worker on {each.host} can take it, so {advice}", "no_worker", each.host)
+        elif takers and not able:
             advice = f"start one with `--queues {quote(each.queue)}`"
             text = f"{waits}: no live worker that has this task serves the queue {each.queue!r}, so {advice}"
             yield Finding(text, "no_worker", each.queue)

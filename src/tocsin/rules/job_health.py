@@ -45,7 +45,7 @@ def _problems(job: JobRow, now: int) -> Iterator[tuple[str, str]]:
         text = f"has already run its occurrence of {in_utc(job.floor)}, which is ahead of the store's clock"
         yield "clock_set_back", f"{text}: the clock was set back, and nothing is due until it catches up"
     if job.late_at is not None and job.late_at <= now:
-        advice = f"`tocsin runs --job {quote(job.name)}` shows why"
+        advice = f"`tocsin runs {quote(job.name)}` shows why"
         yield "job_late", f"is late: it was to succeed by {in_utc(job.late_at)}; {advice}"
 
 
@@ -58,7 +58,7 @@ def _warnings(job: JobRow, facts: Facts) -> Iterator[tuple[str, str]]:
         streak = "its last run" if job.failures_in_a_row == 1 else f"its last {job.failures_in_a_row:,} runs"
         yield "job_failing", f"has failed {streak} ({_short(totals.get('last_error'))}): see `tocsin show {name}`"
     elif trouble & RETRYING:
-        yield "job_retrying", f"has a run that failed an attempt and is tried again: see `tocsin runs --job {name}`"
+        yield "job_retrying", f"has a run that failed an attempt and is tried again: see `tocsin runs {name}`"
     if trouble & KEEPS_SKIPPING and job.state == "active":
         skips = totals.get("skips_in_a_row", 0)
         what = f"has skipped its last {skips:,}" if skips >= SKIPS_TO_WARN else "keeps skipping"

@@ -15,6 +15,7 @@ from tocsin.store.session import Session, chunks, constant
 from tocsin.store.tables import history, jobs, queue, tasks
 
 LOOKED_AT = 20_000  # of the last day's failed runs, and as many skipped ones
+_FOR_A_HOST = (jobs.c.program > "", jobs.c.name.contains("@"))
 _SLOW = '"warn_after":"'
 
 
@@ -32,14 +33,18 @@ def suspect_jobs(db: Session, now: int, unreviewed_since: int, troubles: Sequenc
 
 
 def waiting(db: Session, now: int, job: str | None = None) -> list[Waiting]:
-    run, found = queue.c, dict[tuple[str, str], Waiting]()
+    """The oldest first."""
+    run, found = queue.c, dict[tuple[str, str, str | None], Waiting]()
     due = select(run.queue, run.task, func.count(), func.min(run.queue_at)).where(db.ours(queue), run.queue_at <= now)
-    if job is not None:
-        due = due.where(run.job == job)
+    due = due.group_by(run.queue, run.task) if job is None else due.where(run.job == job).group_by(run.queue, run.task)
+    by_host = due.add_columns(run.only_host).group_by(run.only_host)
+    # A large backlog is counted from an index alone, which has no hosts. Those are asked for only if a job has one.
+    has_hosts = db.column(select(jobs.c.name).where(ours_unindexed(db, jobs), *_FOR_A_HOST).limit(1))
     for state in (TIMED, READY, THROTTLED):
-        for name, task, count, since in db.rows(due.where(run.state == constant(state)).group_by(run.queue, run.task)):
-            _, _, more, earlier = found.get((name, task), (name, task, 0, since))
-            found[name, task] = Waiting(name, task, count + more, min(since, earlier))
+        for values in db.rows((by_host if has_hosts else due).where(run.state == constant(state))):
+            each = Waiting(*values)
+            same = found.get(key := (each.queue, each.task, each.host), each._replace(runs=0))
+            found[key] = each._replace(runs=each.runs + same.runs, since=min(each.since, same.since))
     return sorted(found.values(), key=lambda each: each.since)
 
 
