@@ -17,6 +17,7 @@ from starlette.testclient import TestClient
 from tests.services import engine_for, fresh_database
 from tocsin import Limits, Scheduler
 from tocsin._util.times import to_micros
+from tocsin.scheduler.queries import Queries
 from tocsin.testing import ManualClock
 from tocsin.web import create_app
 
@@ -109,6 +110,8 @@ def _statements(now: int) -> list[str]:
         group_name="CASE WHEN i % 2 = 0 THEN 'group-' || (i % 50 / 2) END",
         principal="CASE WHEN i % 4 = 2 THEN 'user-' || (i / 20) END",
         failures_in_a_row="CASE WHEN i % 97 = 0 THEN 1 + i % 5 ELSE 0 END",
+        trouble="CASE WHEN i % 89 = 0 THEN 1 + i % 7 END",
+        late_at=f"CASE WHEN i % 10 = 0 THEN {due} + {HOUR} END",
         stats="""'{"runs":9,"total_duration":9000000,"last_duration":1000000,"max_duration":2000000}'""",
         **dict.fromkeys(["origin", "since", "cursor_at"], began),
         **dict.fromkeys(["next_run_at", "owed_since", "review_at"], due),
@@ -175,13 +178,14 @@ def _median_ms(call: Callable[[], object]) -> float:
 
 def measure(url: str) -> dict[str, float]:
     app = scheduler(url)
-    times = {"health()": _median_ms(app.health)}
+    times = {"health()": _median_ms(app.health), "status --job": _median_ms(partial(Queries(app).job_health, BUSY))}
     caller = app.caller("user-7", limits=Limits(tasks=["task-3"]))
     for who, pages, label in (("operator", PAGES, ""), (caller, CALLERS_PAGES, " (a caller)")):
         with TestClient(create_app(app, auth=lambda request, who=who: who)) as client:
             for page in pages:
                 times[page + label] = _median_ms(partial(_get, client, page))
-    return times
+    app._backend.clock.advance("23h")
+    return times | {"health(), with nearly every job overdue": _median_ms(app.health)}
 
 
 def _get(client: TestClient, page: str) -> None:
