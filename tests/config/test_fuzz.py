@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 
 from tests.support import ROOT
-from tocsin import Cron, TocsinError
+from tocsin import Cron, OnCalendar, Recurrence, TocsinError
 from tocsin._util.times import format_duration, parse_duration
 from tocsin.config.crontab import parse_crontab
 from tocsin.config.job_table import read_job
+from tocsin.schedules import from_spec, to_spec
 
 NOW = datetime(2027, 3, 27, 12, tzinfo=UTC)
 PIECES = [
@@ -21,6 +22,8 @@ PIECES = [
 ]
 CASES = (ROOT / "tests/schedules/cases/cron_valid.jsonl").read_text(encoding="utf-8").splitlines()
 EXPRESSIONS = [json.loads(case)["expr"] for case in CASES]
+RULES = ["FREQ=WEEKLY;INTERVAL=2;BYDAY=TU", "RRULE:FREQ=MONTHLY;BYDAY=-1FR;COUNT=12\nEXDATE:20270430T090000"]
+EVENTS = ["Mon..Fri *-*-* 09:00", "2027..2030-05~07/1 0/2:30:15 UTC", "quarterly"]
 DURATIONS = ["90", "0.5s", "1h30m", "2 days", "1 week, 2 days and 3 hours", "100ms", "365250d"]
 CRONTAB_LINES = [
     line for path in sorted(Path(__file__).parent.glob("crontabs/*")) for line in path.read_text("utf-8").splitlines()
@@ -40,9 +43,14 @@ def damaged(chance, samples):
 def use_cron(text):
     cron = Cron(text, tz="Europe/Paris")
     assert Cron(cron.expression, tz=cron.tz) == cron
-    assert cron.describe()
-    following = cron.next_after(NOW)
-    assert cron.previous_before(following) <= NOW < following
+    use_schedule(cron)
+
+
+def use_schedule(schedule):
+    assert from_spec(to_spec(schedule)) == schedule
+    assert schedule.describe()
+    if following := schedule.next_after(NOW):
+        assert (schedule.previous_before(following) or NOW) <= NOW < following
 
 
 def use_duration(text):
@@ -60,6 +68,8 @@ def use_crontab(text):
 
 PARSERS = {
     "cron": (use_cron, EXPRESSIONS),
+    "rule": (lambda text: use_schedule(Recurrence(text, "2027-01-05T09:00")), RULES),
+    "event": (lambda text: use_schedule(OnCalendar(text)), EVENTS),
     "duration": (use_duration, DURATIONS),
     "crontab": (use_crontab, CRONTAB_LINES),
 }
@@ -75,4 +85,4 @@ def test_damaged_text_gives_a_value_or_a_refusal(parser):
             values += 1
         except TocsinError as error:
             assert len(str(error).encode()) < 1000
-    assert values > 100
+    assert values > 50

@@ -11,7 +11,7 @@ NIGHT = Window("0 2 * * *", "3h")
 def test_occurrences_inside_are_skipped_and_raise_no_alert(stored_bench):
     bench, alerts = stored_bench, []
     bench.app.task(lambda alert: alerts.append(alert), name="page")
-    bench.add(blackout=[NIGHT], notify="page")
+    bench.add(blackout=[NIGHT], notify="page", succeed_within="10m")
     bench.tick(1)
     for hours in (2, 3, 4):
         assert bench.job.next_run_at == at(5)

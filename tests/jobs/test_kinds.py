@@ -53,6 +53,12 @@ def test_each_job_draws_its_own_h(bench):
     assert bench.job.next_run_at == bench.job.schedule.schedules[0].next_after(at(0)) != at(1)
 
 
+def test_an_added_job_logs_its_warning_once(bench, caplog):
+    for name in "ab":
+        bench.add("0 7 12 ? * 2-6", name=name)
+    assert caplog.text.count("looks like Quartz's") == 1
+
+
 def test_include_beat(make_app, clock):
     celery, app = Celery(broker="memory://", set_as_current=False), make_app("memory", clock=clock)
     celery.conf.timezone = "Asia/Tokyo"

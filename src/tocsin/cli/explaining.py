@@ -80,7 +80,9 @@ def check(
     else:
         # A crontab's job has a made-up name, which does not tell its author which line it is.
         places = {
-            entry.name: f" ({entry.place})" for entry in entries_of(runtime(app).configuration.documents) if entry.line
+            entry.name: f" ({entry.place}{_program(entry.table)})"
+            for entry in entries_of(runtime(app).configuration.documents)
+            if entry.line
         }
         for name, job in jobs.items():
             schedule = declared_schedule(app, name)
@@ -96,6 +98,10 @@ def check(
         say(line, err=True)
     if problems:
         raise Exit(BAD_INPUT)
+
+
+def _program(table: dict[str, Any]) -> str:
+    return f", runs {table['metadata']['runs']}" if "metadata" in table else ""
 
 
 def declared_schedule(app: "Scheduler", name: str) -> Schedule:

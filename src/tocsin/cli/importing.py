@@ -11,30 +11,34 @@ from tocsin.cli.output import say
 
 
 def import_crontab(
-    crontab: Annotated[str, Argument(metavar="CRONTAB", help="The file, or - for standard input.")],
+    crontab: Annotated[list[str], Argument(metavar="CRONTAB", help="Files or folders, or - for standard input.")],
     system: options.System = False,
     tz: options.Zone = None,
 ) -> None:
-    """Print TOML that runs a crontab's jobs under the same names."""
+    """Print TOML that runs the jobs of crontabs under the same names."""
     import tomli_w
 
     from tocsin.config.crontab import crontab_zone
     from tocsin.config.document import entries_of
-    from tocsin.config.sources import Source
+    from tocsin.config.folder import crontab_source
     from tocsin.model.settings import read_settings
 
     settings = read_settings({"tz": tz})
-    document = Source("/dev/stdin" if crontab == "-" else crontab, "system" if system else "crontab").read()
+    sources = (crontab_source("/dev/stdin" if name == "-" else name, system=system) for name in crontab)
+    documents = [source.read() for source in {source.path.resolve(): source for source in sources}.values()]
+    problems = [problem for document in documents for problem in document.problems]
     # Each job names its zone, so that the output means the same on any host and can be appended to another file.
-    jobs = {
-        entry.name: {"schedule": None, "tz": entry.table.get("tz") or crontab_zone(settings)} | entry.table
-        for entry in entries_of([document])
-    }
+    jobs: dict[str, object] = {}
+    for entry in entries_of(documents):
+        if entry.name in jobs:
+            problems.append(f"{entry.place}: the name {entry.name!r} is taken by a job")
+        else:
+            jobs[entry.name] = {"schedule": None, "tz": entry.table.get("tz") or crontab_zone(settings)} | entry.table
     sys.stdout.buffer.write(tomli_w.dumps({"jobs": jobs} if jobs else {}).encode())
     sys.stdout.flush()
-    for warning in document.warnings:
+    for warning in (warning for document in documents for warning in document.warnings):
         say(f"Warning: {warning}", err=True)
-    for problem in document.problems:
+    for problem in problems:
         say(f"Error: {problem}", err=True)
-    if document.problems:
+    if problems:
         raise Exit(BAD_INPUT)

@@ -34,6 +34,8 @@ def jobs(
     as_json: options.Json = False,
 ) -> None:
     """List the jobs, with their states and next times."""
+    from tocsin.model.records import program_of
+
     found = app.jobs(
         state=cast(Any, only_state), group=group, task=task, principal=principal, search=search, limit=limit
     )
@@ -50,7 +52,7 @@ def jobs(
                 job.schedule.describe() if job.schedule else "unreadable",
                 job.tz if to_approve else None,
                 when(job.next_run_at, job.tz),
-                job.task if job.task != job.name else None,
+                job.task if job.task != job.name else program_of(job),
                 job.group,
                 job.principal,
                 job.reason,

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from importlib.util import find_spec
 from inspect import Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -72,13 +73,16 @@ def _default_targets() -> list[str]:
 def _is_python(target: str) -> bool:
     if target.lower().endswith(".toml") or not _PYTHON.fullmatch(target):
         return False
+    if os.path.isdir(target):  # noqa: PTH112 - it holds crontabs, unless it is a package or has a module's name
+        module = Path(*target.split("."))
+        is_here = any(path.is_file() for path in (module / "__init__.py", module.with_suffix(".py")))
+        return is_here or ("." not in target and getattr(find_spec(target), "origin", None) is not None)
     return target.endswith(".py") or not os.path.isfile(target)  # noqa: PTH113 - Path raises on a name too long
 
 
 def _file(target: str) -> Path:
-    if not os.path.isfile(target):  # noqa: PTH113
-        cause = "it is a folder" if os.path.isdir(target) else "there is no such file"  # noqa: PTH112
-        raise BadInput(f"bad target {short_repr(target, 200)}: {cause}")
+    if not (os.path.isfile(target) or os.path.isdir(target)):  # noqa: PTH112, PTH113
+        raise BadInput(f"bad target {short_repr(target, 200)}: there is no such file")
     return Path(target)
 
 

@@ -5,6 +5,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from tocsin.config.job_table import REBOOT
+from tocsin.config.programs import real_program
 from tocsin.errors import BadInput, short_repr
 from tocsin.schedules import Cron
 from tocsin.schedules.cron_fields import DAY_OF_MONTH, DAY_OF_WEEK, HOUR, MINUTE, MONTH, Field
@@ -14,6 +15,10 @@ _OPTIONS = re.compile(r"(?:-[nqs]+(?:\s++|$))*+")
 _RANDOM = re.compile(r"(\w{0,9})~(\w{0,9})(?:/([1-9][0-9]?))?")
 _TIME_FIELD = re.compile(
     r"(?:[0-9*?][0-9*/,-]*+|MON|TUE|WED|THU|FRI|SAT|SUN|(?i:(?:mon|sat|sun)[,-](?:fri|sat|sun)))\s"
+)
+# The sixth and seventh of supercronic's fields, which start with seconds: a weekday and a year.
+_SEVEN_FIELDS = re.compile(
+    r"(?:\S++\s++){5}(?i:[0-9*?/,#L-]|MON|TUE|WED|THU|FRI|SAT|SUN)++\s++(?:\*|[0-9]{4})[0-9,/-]*+(?:\s|$)"
 )
 _USER = re.compile(r"\w[\w.@-]{0,63}\$?")
 _PERCENT = re.compile(r"\\.|%")
@@ -36,20 +41,22 @@ class CronLine(NamedTuple):
     command: str
     stdin: str | None
     options: set[str]  # the letters of `-n` and its kin; a leading `-` is `q`
+    runs: str | None  # the program behind a wrapper, where the name does not say
+    is_named: bool = False  # by a comment above it
 
 
 def read_line(text: str, zone: str | None, *, system: bool) -> CronLine:
     """No message quotes the command, which may hold a secret."""
     quiet, text = text.startswith("-"), text.removeprefix("-")
-    if not re.match(r"[0-9*@~]", text):
+    if not re.match(r"[0-9*@~]|H[\s/(,]", text):
         raise BadInput("this is neither a job, which starts with its minute or an @word, nor NAME=value")
-    times = 1 if text.startswith("@") else len(_FIELDS)
+    times = 1 if text.startswith("@") else 7 if _SEVEN_FIELDS.match(text) else len(_FIELDS)
     *words, rest = text.split(maxsplit=times + system)
     options = _OPTIONS.match(rest)
     assert options is not None
     command, stdin = _split_input(rest[options.end() :])
     if len(words) < times + system or not command:
-        start = "an @word" if times == 1 else "five time fields"
+        start = {1: "an @word", 5: "five time fields", 7: "seven time fields"}[times]
         raise BadInput(f"a job needs {start}{', a user' * system} and a command")
     if text.lower().startswith("@every"):
         raise BadInput('cron has no @every: a TOML file takes every = "5m"')
@@ -59,17 +66,23 @@ def read_line(text: str, zone: str | None, *, system: bool) -> CronLine:
     schedule = _schedule(words[:times], digest)
     user = words[times] if system else None
     if times > 1 and _TIME_FIELD.match(f"{user} " if user else command):
-        raise BadInput("a crontab has five time fields and this line has more: a TOML file takes six, seconds first")
+        raise BadInput(
+            "a crontab has five time fields and this line has more: give seven, with seconds first and * last"
+        )
     if user and not _USER.fullmatch(user):
         raise BadInput("with --system, a user's name must come before the command")
     program = _PROGRAM.match(command[:500])
-    name = f"{program[1] if program else 'job'}-{digest[:4].hex()}"
-    return CronLine(name, schedule, user, command, stdin, set(options[0] + "q" * quiet) & set("nqs"))
+    stem, runs = program[1] if program else "job", real_program(command)
+    name, runs = f"{stem}-{digest[:4].hex()}", None if runs == stem else runs
+    return CronLine(name, schedule, user, command, stdin, set(options[0] + "q" * quiet) & set("nqs"), runs)
 
 
 def _schedule(words: list[str], digest: bytes) -> str:
     if words[0].lower() == REBOOT:
         return REBOOT
+    if len(words) == 7:
+        Cron(expression := " ".join(words))
+        return expression
     drawn = [
         ",".join(_draw(field, item, digest[4 * index : 4 * index + 4]) for item in word.split(","))
         if "~" in word[:1000]

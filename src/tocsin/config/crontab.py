@@ -4,6 +4,7 @@ import os
 import re
 from typing import Any
 
+from tocsin._util.sizes import is_name
 from tocsin._util.times import parse_zone
 from tocsin.config.cron_line import CronLine, read_line
 from tocsin.config.document import BadLine, Document, Entry, at_line
@@ -17,6 +18,7 @@ MAX_VARIABLES = 1000
 
 _AS_IN_CRON = {"retry": 1, "recover": False, "wait_for_output": False}
 _VARIABLE = re.compile(r"""(?:"([^"=]++)"|'([^'=]++)'|([^\s="']++))\s*+=\s*+(.*)""")
+_NAME = re.compile(r"(?i)#++\s*+tocsin[-_]name\s*+[:=]\s*+(.*)")
 _EXPORT = re.compile(r"export\s++\w++=")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 NO_MAIL = (
@@ -34,8 +36,11 @@ _UNHONOURED_OPTIONS = {
 def parse_crontab(text: str, file: str, *, system: bool = False) -> Document:
     reader = _Reader(file, system)
     for number, line in enumerate(text.split("\n"), 1):
-        if (line := line.strip()) and not line.startswith("#"):
+        if name := _NAME.fullmatch(line := line.strip()):
+            reader.name_next(number, name[1])
+        elif line and not line.startswith("#"):
             reader.read(number, line)
+    reader.name_next(0, None)
     return reader.document
 
 
@@ -64,6 +69,14 @@ class _Reader:
         self._delay = 0
         self._mailto: list[str] = []
         self._warned: set[str] = set()
+        self._next_name: tuple[int, str] | None = None
+        self._named_at: dict[str, int] = {}
+
+    def name_next(self, number: int, name: str | None) -> None:
+        if self._next_name:
+            self._line, unused = self._next_name
+            self._warn(f"the name {short_repr(unused)} has no job below it")
+        self._next_name = None if name is None else (number, _unquoted(name))
 
     def read(self, number: int, text: str) -> None:
         self._line = number
@@ -75,7 +88,9 @@ class _Reader:
             elif _EXPORT.match(text):
                 raise BadInput("a crontab has no `export`: write NAME=value")
             else:
-                self._add(read_line(text, self._zone, system=self._system), text)
+                given, self._next_name = self._next_name, None
+                line = read_line(text, self._zone, system=self._system)
+                self._add(self._named(line, *given) if given else line, text)
         except BadInput as error:
             self.document.bad_lines.append(BadLine(number, text, str(error)))
             if len(self.document.bad_lines) > MAX_BAD_LINES:
@@ -83,6 +98,13 @@ class _Reader:
                 raise TooLarge(
                     f"{self.document.file} has over {MAX_BAD_LINES:,} bad lines, from line {first.line}: {first.cause}"
                 ) from None
+
+    def _named(self, line: CronLine, number: int, name: str) -> CronLine:
+        if not is_name(name) or _UNDECODED.search(name):
+            raise BadInput(f"tocsin-name on line {number} needs a name, in plain UTF-8 text")
+        if self._named_at.setdefault(name, number) != number:
+            raise BadInput(f"the name {short_repr(name)} is already given on line {self._named_at[name]}")
+        return line._replace(name=name, is_named=True)
 
     def _set(self, name: str, value: str) -> None:
         if name == "CRON_TZ":
@@ -127,10 +149,11 @@ class _Reader:
             "shell": self._env.get("SHELL"),
             "cwd": self._env.get("HOME") or f"~{line.user or ''}",
             "env": self._env,
+            "metadata": line.runs and {"runs": line.runs},
             "mailto": self._mailto,
         }
         table = {key: value for key, value in table.items() if value} | _AS_IN_CRON
-        self.document.entries.append(Entry(line.name, table, self.document.file, self._line, text))
+        self.document.entries.append(Entry(line.name, table, self.document.file, self._line, text, line.is_named))
         for option in sorted(line.options & _UNHONOURED_OPTIONS.keys()):
             self._warn(_UNHONOURED_OPTIONS[option])
         if line.stdin and line.command.rstrip("\"'").endswith("+"):

@@ -15,6 +15,7 @@ class Entry:
     file: str
     line: int | None = None  # this and the next in a crontab only
     text: str = field(default="", repr=False)
+    is_named: bool = False  # a line that has a name of its own
 
     @property
     def place(self) -> str:
@@ -38,10 +39,11 @@ class Document:
     bad_lines: list[BadLine] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     pools: dict[str, str] = field(default_factory=dict)  # by name: the stored options
+    faults: list[str] = field(default_factory=list)  # in a folder: those of its files
 
     @property
     def problems(self) -> list[str]:
-        return [f"{at_line(self.file, bad.line)}: {bad.cause}" for bad in self.bad_lines]
+        return [f"{at_line(self.file, bad.line)}: {bad.cause}" for bad in self.bad_lines] + self.faults
 
 
 def at_line(file: str, line: int) -> str:
@@ -54,5 +56,5 @@ def entries_of(documents: Iterable[Document]) -> Iterator[Entry]:
     for document in documents:
         for entry in document.entries:
             seen[entry.name] += entry.line is not None
-            repeats = entry.line is not None and seen[entry.name] > 1
+            repeats = entry.line is not None and seen[entry.name] > 1 and not entry.is_named
             yield replace(entry, name=f"{entry.name}-{seen[entry.name]}") if repeats else entry

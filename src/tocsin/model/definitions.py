@@ -11,7 +11,7 @@ from tocsin._util.times import parse_zone
 from tocsin.errors import BadInput, short_repr
 from tocsin.model.policy import JOB_OPTIONS, check_options, options_text
 from tocsin.model.rows import dumps
-from tocsin.schedules import Schedule, to_spec, traits
+from tocsin.schedules import Schedule, for_job, to_spec, traits
 
 DEFAULT_PAUSE_AFTER = 5  # for guarded jobs
 # Stands for a task's first parameter where the sender cannot know its name.
@@ -98,7 +98,7 @@ def define_job(
     return Definition(
         name=name,
         task=sizes.name(task, "task name"),
-        schedule=_schedule_text(schedule),
+        schedule=_schedule_text(for_job(schedule, name)),
         tz=zone.key,
         args=args,
         policy=options_text(policy),

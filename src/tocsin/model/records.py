@@ -312,6 +312,12 @@ def instance_record(row: InstanceRow, now: int) -> Instance:
     )
 
 
+def program_of(job: Job) -> str | None:
+    """What a crontab's line runs behind a wrapper such as `flock`, which its name comes from."""
+    runs = job.metadata.get("runs") if isinstance(job.metadata, dict) else None
+    return runs if isinstance(runs, str) else None
+
+
 def args_were_erased(run: Run) -> bool:
     """A successor may also have none because it never got its source's result."""
     return run.args is None and (run.kind != "piped" or run.started_at is not None)

@@ -18,6 +18,7 @@ from tocsin.model.records import (
     Stats,
     instance_record,
     job_record,
+    program_of,
     run_record,
     stats_record,
     stored_schedule,
@@ -66,6 +67,10 @@ class JobView:
             return None if self.job.schedule is None else job_schedule(self.row, self.job.schedule)
         except TocsinError:  # a zone that this host does not know
             return None
+
+    @property
+    def runs_program(self) -> str | None:
+        return program_of(self.job)
 
     @property
     def recurs(self) -> bool:

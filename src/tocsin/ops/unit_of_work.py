@@ -214,7 +214,7 @@ class UnitOfWork:
         snapshot = self.snapshot(job)
         settle_state(job, snapshot.policy)
         if job.state == "active" and snapshot.timeline and not snapshot.timeline.delay:
-            first = snapshot.timeline.after(job.floor)
+            first = snapshot.timeline.next_to_run(job.floor)
             job.next_run_at = job.owed_since = None if first is None else snapshot.timeline.due(first)
             job.review_at = self.due_by
             self.up_to_date.add(job.name)

@@ -16,7 +16,7 @@ from tocsin.model.definitions import Manifest
 from tocsin.model.policy import options_text, read_names
 from tocsin.model.settings import Settings
 from tocsin.scheduler.registry import Registry
-from tocsin.schedules import traits
+from tocsin.schedules import for_job, traits
 
 
 def build_catalog(registry: Registry, settings: Settings, wraps: Sequence[Wrap]) -> Catalog:
@@ -70,7 +70,11 @@ def build_catalog(registry: Registry, settings: Settings, wraps: Sequence[Wrap])
             digests,
             inherited["notify"] if is_chosen("instance.gone", settings.notify_on) else (),
         ),
-        {name: job.schedule for name, job in registry.jobs.items() if not traits(job.schedule).is_storable},
+        {
+            name: for_job(job.schedule, name)
+            for name, job in registry.jobs.items()
+            if not traits(job.schedule).is_storable
+        },
         tuple(wraps),
         inherited["notify"],
     )

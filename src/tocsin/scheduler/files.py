@@ -10,6 +10,7 @@ from queue import Empty, SimpleQueue
 from tocsin._util.log import log
 from tocsin._util.signal_handlers import handling
 from tocsin._util.sizes import one_line
+from tocsin.config.folder import crontab_source
 from tocsin.config.sources import Source, Stamp
 from tocsin.errors import TocsinError, summary
 from tocsin.model.settings import MAX_LABEL
@@ -24,13 +25,14 @@ POLL_SECONDS = 0.5
 def app_for_files(paths: Sequence[Path], *, system: bool = False, app: Scheduler | None = None) -> Scheduler:
     """A scheduler that has the jobs and settings of these TOML files and crontabs. They are read on first use."""
     sources = [
-        Source(str(path), "toml" if path.suffix.lower() == ".toml" else "system" if system else "crontab")
+        Source(str(path), "toml") if path.suffix.lower() == ".toml" else crontab_source(str(path), system=system)
         for path in paths
     ]
     if app is None:
         # A TOML target takes the place of TOCSIN_CONFIG.
         app = Scheduler(config=next((source.file for source in sources if source.kind == "toml"), None))
-        runtime_of(app).configuration.fallbacks = {"name": one_line(paths[0].name)[:MAX_LABEL].strip()}
+        name = paths[0].name or paths[0].absolute().name or "crontabs"
+        runtime_of(app).configuration.fallbacks = {"name": one_line(name)[:MAX_LABEL].strip()}
     configuration = runtime_of(app).configuration
     for source in sources:
         if all(source.path.resolve() != other.path.resolve() for other in configuration.sources):

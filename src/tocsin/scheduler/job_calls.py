@@ -1,10 +1,11 @@
 """The calls on jobs."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Unpack
 
 from tocsin._util.aio import awaitable
+from tocsin._util.log import log
 from tocsin._util.times import Duration, Instant
 from tocsin.errors import BadInput, BadSchedule, short_repr
 from tocsin.handlers.arguments import args_text
@@ -34,7 +35,7 @@ from tocsin.scheduler import checks
 from tocsin.scheduler.base import Base
 from tocsin.scheduler.checks import JobName, job_name
 from tocsin.scheduler.registry import Declaration
-from tocsin.schedules import Schedule, as_schedule, traits
+from tocsin.schedules import Schedule, as_schedule, traits, warnings_of
 
 
 class JobCalls(Base):
@@ -208,4 +209,12 @@ def _storable(name: JobName, schedule: object) -> Schedule:
     if not traits(rule := as_schedule(schedule)).is_storable:
         cause = "a callable cannot be stored, so only a declared job can have one in its Timetable"
         raise BadSchedule(f"job {short_repr(job_name(name))}: {cause}")
+    for warning in warnings_of(rule):
+        _warn_once(warning)
     return rule
+
+
+@lru_cache(maxsize=256)
+def _warn_once(warning: str) -> None:
+    """Thousands of added jobs may share a schedule."""
+    log.warning("%s", warning)

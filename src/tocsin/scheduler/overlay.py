@@ -116,7 +116,7 @@ class Overlay:
         if table.action is None and table.task is None:
             job = self._overridden(name, known, table)
         elif known is not None or (table.action is not None and name in self.registry.tasks):
-            advice = "to override a job, leave out command, url and task"
+            advice = "choose another" if entry.line else "to override a job, leave out command, url and task"
             raise BadInput(f"the name {short_repr(name)} is taken by a {'job' if known else 'task'}: {advice}")
         elif table.schedule is None:
             raise BadInput("it has no schedule: give schedule, every or at")

@@ -11,7 +11,7 @@ from tocsin.handlers.arguments import args_text
 from tocsin.handlers.handler import Handler, importable
 from tocsin.model.definitions import Definition, Pipe, define_job, refuse_cycles
 from tocsin.model.policy import read_names
-from tocsin.schedules import Schedule, for_job, traits
+from tocsin.schedules import Schedule, traits
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,6 @@ class Declaration:
     schedule: Schedule
     args: object
     options: Mapping[str, Any]
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "schedule", for_job(self.schedule, self.name))
 
     @property
     def pinned(self) -> bool:

@@ -37,11 +37,11 @@ class Cron(WallClockSchedule):
         text = ""
         try:
             text, zone, dialect = _unwrap(expression, dialect)
-            pattern = parse_cron(text, dialect).pattern
+            pattern, tz = parse_cron(text, dialect).pattern, one_zone(zone, tz) if zone else tz
         except ValueError as cause:
             advice = "" if dialect else _other_dialect(text)
             raise BadSchedule(f"bad cron expression {short_repr(expression)}: {cause}{advice}") from None
-        super().__init__(one_zone(zone, tz) if zone else tz, expression=text, dialect=dialect, _pattern=pattern)
+        super().__init__(tz, expression=text, dialect=dialect, _pattern=pattern)
 
     if not TYPE_CHECKING:  # to a type checker, and in its signature, a Cron is made by `__init__`
 
