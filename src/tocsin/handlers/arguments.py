@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -35,6 +36,11 @@ class PositionalFirst(dict[str, object]):
     positional = 0
 
 
+def _deque_as_list(value: object) -> object:
+    """An older pydantic does not know it."""
+    return list(value) if isinstance(value, deque) else to_jsonable_python(value)
+
+
 def args_text(task: str, args: object, sizes: Sizes) -> str:
     """Arguments as JSON, checked for nothing but their form and size."""
     if args is None or (isinstance(args, dict) and not args):
@@ -43,7 +49,8 @@ def args_text(task: str, args: object, sizes: Sizes) -> str:
     if not isinstance(args, Mapping | BaseModel):
         raise BadArguments(f"{what} must be a dict of names and values, not a {type(args).__name__}")
     try:
-        plain = to_jsonable_python(args if isinstance(args, dict | BaseModel) else dict(args), round_trip=True)
+        given = args if isinstance(args, dict | BaseModel) else dict(args)
+        plain = to_jsonable_python(given, round_trip=True, fallback=_deque_as_list)
     except (ValueError, TypeError) as error:
         if "depth exceeded" in str(error):
             raise sizes.too_deep(what) from None
