@@ -4,7 +4,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tocsin import BadInput
+from tests.support import wait_for
+from tocsin import BadInput, Every
 
 on_sqlite = pytest.mark.parametrize("database", ["sqlite"])
 HALF_PAST_TWO = datetime(2027, 1, 4, 2, 30, tzinfo=UTC)
@@ -85,3 +86,14 @@ def test_the_audit_trail_names_the_group_and_tells_of_pause_after(app, clock):
     hours_run(app, clock)
     told = [(entry.actor, entry.action, entry.detail) for entry in app.audit("broken")]
     assert told == [("pause_after", "pause", "2 runs failed in a row")]
+
+
+@on_sqlite
+def test_a_live_instance_ends_pauses_and_overrides(store, make_app):
+    app = make_app()
+    app.job(Every("100ms"), name="beat")(lambda word="declared": word)
+    app.update_job("beat", args={"word": "edited"}, until="1s")
+    app.pause("beat", until="1s")
+    app.pause(task="beat", until="1s")
+    with app:
+        assert wait_for(lambda: app.runs("beat", state="succeeded"))[0].result == "declared"
