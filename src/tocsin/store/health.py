@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, and_, exists, func, or_, select, update
+from sqlalchemy import ColumnElement, Select, and_, exists, func, literal_column, or_, select, update
 
 from tocsin.model.facts import Waiting
 from tocsin.model.rows import FAILED, READY, RUNNING, SKIPPED, SUCCEEDED, THROTTLED, TIMED, JobRow, RunRow
@@ -71,8 +71,9 @@ def incidents(db: Session, since: int, skipped: Sequence[int], job: str | None, 
     run, again = history.c, history.alias("again")
 
     def of_job(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
-        return exists().where(db.ours(jobs), jobs.c.name == run.job, *conditions)
+        return unindexed(db, run.job).in_(select(jobs.c.name).where(db.ours(jobs), *conditions))
 
+    is_current = exists().where(db.ours(jobs), jobs.c.name == run.job, jobs.c.state != "retired")
     redone = exists().where(
         again.c.job == run.job,
         again.c.namespace == db.namespace,
@@ -82,14 +83,18 @@ def incidents(db: Session, since: int, skipped: Sequence[int], job: str | None, 
     unmended = {
         FAILED: or_(
             and_(run.job.is_(None), or_(run.notes_json.is_(None), ~run.notes_json.contains('"alert":true'))),
-            and_(run.kind == "backfill", of_job(jobs.c.state != "retired"), ~redone),
-            and_(run.kind != "backfill", of_job(jobs.c.state == "done", jobs.c.failures_in_a_row > 0)),
+            and_(run.kind == "backfill", is_current, ~redone),
+            and_(
+                run.kind != "backfill",
+                of_job(unindexed(db, jobs.c.state) == "done", jobs.c.failures_in_a_row > literal_column("0")),
+            ),
         ),
         SKIPPED: or_(
             and_(run.job.is_(None), run.reason == "expired", run.started_at.is_(None)),
             and_(
                 run.reason.in_(["missed", "dependency"]),
-                of_job(jobs.c.trouble.in_(skipped), jobs.c.state != "retired"),
+                of_job(jobs.c.trouble.in_(skipped)),
+                is_current,
                 ~redone,
             ),
         ),

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Executable, bindparam, case, func, select, union_all
 
-from tocsin.model.rows import AWAITING, FINISHED, RUNNING, SUCCEEDED, JobRow
+from tocsin.model.rows import AWAITING, DAWN, FINISHED, RUNNING, SUCCEEDED, JobRow
 from tocsin.store.hints import ours_unindexed, unindexed
 from tocsin.store.jobs import is_failing
 from tocsin.store.runs import in_state
@@ -81,19 +81,30 @@ def count_awaiting(db: Session) -> int:
 
 def outcomes(db: Session, since: int, limit: int) -> dict[str, int]:
     """How the runs that finished after `since` ended, counting up to `limit` of each state."""
-    ended = {state: select(history.c.id).where(*ended_since(db, state, since, limit)) for state in FINISHED}
-    return {state: db.scalar(select(func.count()).select_from(query.subquery())) for state, query in ended.items()}
+    count, listed_at = select(func.count()).select_from(history), history.c.listed_at
+    counts = {state: db.scalar(count.where(*ended_since(db, state, since, limit))) for state in FINISHED - {SUCCEEDED}}
+    # The successes that are listed since then are too many to read, so they are counted from the indexes alone.
+    start = _start(db, since, limit)
+    newer = count.where(db.ours(history), listed_at >= max(start, since + 1))
+    successes = db.scalar(newer) - sum(db.scalar(newer.where(*in_state(history, state))) for state in counts)
+    if start <= since:
+        successes += db.scalar(count.where(*ended_since(db, SUCCEEDED, since), listed_at <= since))
+    return counts | {SUCCEEDED: max(successes, 0)}
 
 
 def ended_since(db: Session, state: str, since: int, most: int | None = None) -> list[ColumnElement[bool]]:
     """The conditions for the runs that ended so after `since`, among no more than the `most` that are listed last."""
     ended = in_state(history, state)
-    alike = [] if state == SUCCEEDED else ended
-    start = _reach(db, LOOKED_BACK, *alike)
+    start = _start(db, since, most, *([] if state == SUCCEEDED else ended))
+    return [db.ours(history), *ended, history.c.finished_at > since, history.c.listed_at >= start]
+
+
+def _start(db: Session, since: int, most: int | None, *conditions: ColumnElement[bool]) -> int:
+    """The place in the listing from which to look for the runs that ended after `since`."""
+    start = _reach(db, LOOKED_BACK, *conditions)
     if start is not None and start > since:
-        start = (most and _reach(db, most, *alike, history.c.listed_at > since)) or since
-    listed = [] if start is None else [history.c.listed_at >= start]
-    return [db.ours(history), *ended, history.c.finished_at > since, *listed]
+        return (most and _reach(db, most, *conditions, history.c.listed_at > since)) or since
+    return DAWN if start is None else start
 
 
 def _reach(db: Session, count: int, *conditions: ColumnElement[bool]) -> int | None:
