@@ -25,7 +25,10 @@ def test_one_crontab_on_two_hosts(store, tocsin, refused):
 
 
 def test_show_lists_the_starts(store, tocsin):
-    Path("tocsin.toml").write_text('[jobs.it]\ncommand = "exit 3"\nretry = { attempts = 2, delay = 0 }')
+    Path("tocsin.toml").write_text(
+        '[jobs.it]\ndescription = "Fails."\ncommand = "exit 3"\nretry = { attempts = 2, delay = 0 }'
+    )
+    assert tocsin("check").stdout.startswith("it: on demand\n  Fails.\n")
     tocsin("run", "--once")
     tocsin("trigger", "it")
     tocsin("run", "--once", "--host", "one")

@@ -4,9 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import wait_for
 from tocsin import BadInput, Conflict, Fail, NotFound, Timetable, current
-from tocsin.scheduler.files import problems
+from tocsin.scheduler.files import app_for_files, problems
 
 on_sqlite = pytest.mark.parametrize("database", ["sqlite"])
 
@@ -124,6 +123,18 @@ each_host = true
 
 
 @on_sqlite
+def test_a_command_is_a_task_of_its_host_unless_an_override_shares_it(on):
+    Path("crontab").write_text("# tocsin-name: own\n@daily true\n# tocsin-name: shared\n@daily true\n")
+    Path("t.toml").write_text('[jobs.shared]\neach_host = false\n[jobs.also]\nevery = "1h"\ntask = "own"')
+    app = app_for_files([Path("crontab"), Path("t.toml")], app=on("one"))
+    assert {job.name: job.task for job in app.jobs()} == {
+        "own@one": "own@one",
+        "shared": "shared",
+        "also@one": "own@one",
+    }
+
+
+@on_sqlite
 def test_what_has_no_one_host_is_refused(on, make_app):
     app = on("one", "a")
     with pytest.raises(BadInput, match="only a declared job"):
@@ -149,9 +160,8 @@ def test_forgetting_a_host_retires_its_jobs_and_leaves_no_work_waiting_for_it(on
     with pytest.raises(Conflict, match="only the host 'two'"):
         one.retry(asked)
     clock.advance("2h")
-    with one:
-        wait_for(lambda: one.stats("a@one").runs)
-        assert (one.health().overdue, [each for each in one.health().warnings if "two" in each]) == ([], [])
+    assert ran(one) == ["a@one"]
+    assert (one.health().overdue, [each for each in one.health().warnings if "two" in each]) == ([], [])
     assert ran(two) == ["a@two"]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from textwrap import indent
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
@@ -88,6 +89,8 @@ def check(
             schedule = declared_schedule(app, name)
             task = "" if job.task == name else f", task {job.task}"
             say(f"{name}{places.get(shared_name(name, job.policy), '')}: {schedule.describe()}{task}")
+            if description := _policy(app, name).description:
+                say(indent(description.strip(), "  "))
             if is_enabled(app, name):
                 _say_times(schedule, declared_times(app, name, count))
             else:

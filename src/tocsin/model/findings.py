@@ -39,6 +39,7 @@ WARNINGS = (
     "run_hung",
     "backlog_old",
     "declarations_differ",
+    "job_retired",
     "bad_declaration",
     "ping_failed",
 )

@@ -113,6 +113,7 @@ class Job:
     expires_at: datetime | None
     paused_until: datetime | None = None
     overrides: list[Override] = field(default_factory=list, repr=False)
+    description: str | None = None
 
 
 @dataclass(frozen=True)
@@ -255,14 +256,14 @@ def job_record(row: JobRow) -> Job:
         schedule = stored_schedule(row.schedule)
     except TocsinError:
         schedule = None
-    facts = loads(row.facts, {})
+    facts, policy = loads(row.facts, {}), loads(row.policy, {})
     return Job(
         name=row.name,
         task=row.task,
         args=loads(row.args),
         schedule=schedule,
         tz=row.tz,
-        policy=loads(row.policy, {}),
+        policy=policy,
         state=cast(JobState, row.state),
         reason=row.reason,
         next_run_at=_instant(row.next_run_at),
@@ -274,6 +275,7 @@ def job_record(row: JobRow) -> Job:
         expires_at=_instant(row.expires_at),
         paused_until=_instant(paused_until(row)),
         overrides=override_records(row),
+        description=policy.get("description"),
     )
 
 

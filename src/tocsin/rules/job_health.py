@@ -14,6 +14,7 @@ from tocsin.rules.timeline import in_utc
 from tocsin.rules.troubles import KEEPS_SKIPPING, RETRYING, SKIPS_TO_WARN, is_slow
 
 CLOCK_SLACK = 5 * SECOND
+CLASH_WARNS_FOR = 24 * 3600 * SECOND
 MAX_CAUSE = 200
 _WHY_SKIPPED = {
     "overlap": "an earlier run was still going: cancel it if it hangs, or schedule the job less often",
@@ -54,6 +55,8 @@ def _warnings(job: JobRow, facts: Facts) -> Iterator[tuple[str, str]]:
     # Pausing one job is routine, so it is worth a word only if no person did it, or if this job is asked about.
     if job.state == "paused" and (AUTOMATIC in (job.notes.get("holds") or ()) or facts.only_job):
         yield "job_paused", f"is paused ({_short(job.reason)}): `tocsin resume {name}` lifts that"
+    if job.state == "retired" and job.reason and facts.now - (job.ended_at or 0) < CLASH_WARNS_FOR:
+        yield "job_retired", f"was retired, as {job.reason}"
     if job.failures_in_a_row and job.state not in ENDED:
         streak = "its last run" if job.failures_in_a_row == 1 else f"its last {job.failures_in_a_row:,} runs"
         yield "job_failing", f"has failed {streak} ({_short(totals.get('last_error'))}): see `tocsin show {name}`"

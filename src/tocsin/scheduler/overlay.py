@@ -62,9 +62,7 @@ class Overlay:
                 self.warnings.append(f"{entry.place}: mailto needs the setting mail, so no mail is sent")
             doubts = command_warnings(entry.table, in_crontab=entry.line is not None)
             self.warnings += [f"{entry.place}: {doubt}" for doubt in doubts]
-        for job in self.registry.jobs.values():
-            each_host.check_needs(job, self.registry.jobs, settings)
-        self.registry.jobs = each_host.all_declared_here(self.registry.jobs, settings)
+        each_host.rename(self.registry, [task.name for _, task, _ in self.good.values() if task], settings)
 
     def report(self, earlier: set[str]) -> set[str]:
         """Log the problems and warnings that are not among `earlier`, and return them all."""
@@ -123,13 +121,9 @@ class Overlay:
         elif table.action is None:
             job = Declaration(name, table.task or "", table.schedule, table.args, table.options)
         else:
-            # The hosts' files may differ, so each host's action is a task of its own.
-            task_name = each_host.name_here(name, table.options, self.settings)
-            task = Handler(
-                table.action, task_name, {key: table.options[key] for key in table.options.keys() & RUN_OPTIONS}
-            )
+            task = Handler(table.action, name, {key: table.options[key] for key in table.options.keys() & RUN_OPTIONS})
             options = {key: value for key, value in table.options.items() if key not in LIMIT_OPTIONS}
-            job = Declaration(name, task_name, table.schedule, table.args, options)
+            job = Declaration(name, name, table.schedule, table.args, options)
         each_host.check_needs(job, self.registry.jobs, self.settings)
         each_host.declared_here(job, self.settings).define(
             task or self.registry.tasks.get(job.task), self.settings.tz, self.settings.sizes

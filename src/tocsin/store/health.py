@@ -20,13 +20,14 @@ _SLOW = '"warn_after":"'
 
 
 def suspect_jobs(db: Session, now: int, unreviewed_since: int, troubles: Sequence[range], limit: int) -> list[JobRow]:
-    """Up to `limit` of each: late, failing, in each range of `trouble`, paused by no person, unreviewed."""
+    """Up to `limit` of each: late, failing, in each range of `trouble`, paused by no person, unreviewed, lost."""
     job, every = jobs.c, db.select(jobs)
     queries = [
         every.where(job.late_at <= now).order_by(job.late_at),
         every.where(*is_failing()).order_by(job.failures_in_a_row.desc()),
         *(every.where(job.trouble.between(each[0], each[-1])).order_by(job.trouble.desc()) for each in troubles),
         every.where(job.state != constant("active"), job.state == "paused", job.notes_json.contains('"automatic":')),
+        every.where(job.state != constant("active"), job.state == "retired", job.reason.is_not(None)),
         every.where(job.review_at <= unreviewed_since).order_by(job.review_at),
     ]
     return [row for query in queries for row in db.load(JobRow, query.limit(limit))]
