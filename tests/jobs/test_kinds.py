@@ -53,6 +53,12 @@ def test_each_job_draws_its_own_h(bench):
     assert bench.job.next_run_at == bench.job.schedule.schedules[0].next_after(at(0)) != at(1)
 
 
+def test_an_update_draws_as_the_definition_did(bench):
+    drawn = bench.add("H H * * *").schedule
+    bench.add()
+    assert bench.app.update_job("job", schedule="H H * * *").schedule == drawn
+
+
 def test_an_added_job_logs_its_warning_once(bench, caplog):
     for name in "ab":
         bench.add("0 7 12 ? * 2-6", name=name)

@@ -13,7 +13,7 @@ from tocsin.ops import jobs
 from tocsin.ops.overrides import fitted, lay_over
 from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.ops.upgrading import require_finished
-from tocsin.schedules import Schedule, to_spec
+from tocsin.schedules import Schedule, for_job, to_spec
 from tocsin.store import jobs as job_store
 
 # What a job does, and where its secrets go, is for those who can deploy.
@@ -99,7 +99,7 @@ def _read(work: UnitOfWork, job: JobRow, edit: Edit) -> Changes:
     if zones:
         changes["tz"] = zones[0].key
     if edit.schedule is not None:
-        changes["schedule"] = to_spec(edit.schedule)
+        changes["schedule"] = to_spec(for_job(edit.schedule, job.name))
     if edit.args:
         changes["args"] = dict(edit.args)
     if "group" in options:
