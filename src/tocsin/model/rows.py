@@ -13,7 +13,8 @@ READY: Final = "ready"  # free to start now
 THROTTLED: Final = "throttled"  # ready, but its concurrency or rate limit is reached
 BLOCKED: Final = "blocked"  # waits for another run of its job, or for a job that it needs
 LINED_UP: Final = "lined_up"  # a backfill behind earlier ones; reviews do not load it yet
-GATHERING: Final = "gathering"  # waits for the results of a map or spread
+GATHERING: Final = "gathering"  # waits for the results of a map or spread, or of `current().gather`
+RECEIVING: Final = "receiving"  # waits for a message until `queue_at`, and holds up no other run of its job
 FOLLOWING: Final = "following"  # debounced, and waits for the run that holds its key
 RUNNING: Final = "running"
 AWAITING: Final = "awaiting_input"
@@ -25,7 +26,8 @@ WITHDRAWN: Final = "withdrawn"  # never stored: it tells the writer to delete th
 
 RELEASED = frozenset({TIMED, READY, THROTTLED})  # its job, if it has one, lets it start
 WAITING = RELEASED | {BLOCKED}
-PENDING = WAITING | {LINED_UP, GATHERING, FOLLOWING}
+BUSY = frozenset({RUNNING, GATHERING})  # it has its job's turn, and no review can take that away
+PENDING = WAITING | {LINED_UP, GATHERING, RECEIVING, FOLLOWING}
 UNFINISHED = PENDING | {RUNNING, AWAITING}
 FINISHED = frozenset({SUCCEEDED, FAILED, SKIPPED, CANCELLED})
 
@@ -88,6 +90,12 @@ class RunNotes(TypedDict, total=False):
     progress: dict[str, Any] | None
     key: str | None  # the key that a following run will take
     starts: list[list[Any]] | None  # see `model.starts`
+    earlier_steps: int | None  # the last position before its latest `Continue` or `Await`
+    waits: list[int] | None  # the positions of the steps for which it was suspended
+    failed_step: int | None  # the position of the step whose failure ended it
+    rewinds: list[int] | None  # for each retry with `from_step`, the position from which steps were discarded
+    on_timeout: str | None  # the checkpoint to go on from if its wait for input times out
+    on_failure: list[str] | None  # the tasks that this option has started, each for the last, ending with its own
 
 
 @dataclass(slots=True)
@@ -117,6 +125,7 @@ class RunRow:
     queue: str = DEFAULT_QUEUE
     claimed_at: int | None = None  # when its latest start began, until that is in its notes
     only_host: str | None = None  # the one host that may run it
+    steps: int | None = None  # the last position among its stored steps
     # While in the queue table:
     queue_at: int = 0  # when a timed run becomes ready, and then its place in the queue
     expires_at: int | None = None  # from then on it is not claimed, or its wait for input is over
@@ -140,6 +149,10 @@ class RunRow:
 
     def note(self, **changes: Unpack[RunNotes]) -> None:
         self.notes_json = _with(self.notes_json, changes)
+
+    @property
+    def has_progress(self) -> bool:
+        return self.checkpoint is not None or bool(self.steps)
 
     def end(self, state: str, reason: object, at: int) -> None:
         self.state, self.finished_at = state, at

@@ -7,6 +7,7 @@ from sqlalchemy import BigInteger, Column, Index, Integer, MetaData, String, Tab
 from sqlalchemy.dialects.mysql import LONGTEXT
 
 from tocsin.model.rows import AuditRow, BucketRow, HoldRow, InstanceRow, JobRow, LogRow, RunRow, TagRow, TaskRow
+from tocsin.model.steps import MessageRow, StepRow
 
 metadata = MetaData()
 
@@ -82,9 +83,11 @@ queue = _table(
     *_columns(Word, "pool"),
     *_columns(BigInteger, "review_by follower finished_at"),
     *_columns(Document, "result"),
+    *_columns(Integer, "steps"),
     *_state_index("queue_next", "ready", "namespace state queue niceness queue_at id"),
     *_state_index("queue_task", "ready", "namespace state queue task niceness queue_at id"),
     _state_index("queue_succeeded", "succeeded", "namespace state queue_at")[0],  # on MySQL, the next one serves
+    _state_index("queue_receiving", "receiving", "namespace state queue_at")[0],  # likewise
     *_state_index("queue_timed", "timed", "namespace state queue_at"),
     *_state_index("queue_throttled", "throttled", "namespace bucket task state niceness queue_at"),
     *_state_index("queue_awaiting", "awaiting_input", "namespace state expires_at"),
@@ -107,7 +110,7 @@ history = _table(
     _queue_name(),
     *_columns(BigInteger, "claimed_at"),
     *_columns(Name, "only_host"),
-    *_columns(Integer, "dismissed"),
+    *_columns(Integer, "dismissed steps"),
     _index("history_queue", "namespace queue listed_at id", "queue <> 'default'"),
     _index("history_key", "dedupe_key namespace listed_at id", "dedupe_key IS NOT NULL"),
     _index("history_listed", "namespace listed_at id"),
@@ -213,6 +216,41 @@ logs = _table(
     *_columns(Document, "content", nullable=False),
 )
 
+steps = _table(
+    "steps",
+    Column("run_id", BigInteger, primary_key=True, autoincrement=False),
+    Column("position", Integer, primary_key=True, autoincrement=False),
+    _namespace(),
+    *_columns(BigInteger, "started_at", nullable=False),
+    *_columns(BigInteger, "wake_at finished_at"),
+    *_columns(Integer, "attempts", nullable=False),
+    *_columns(Integer, "number last_begun"),
+    *_columns(Word, "kind state", nullable=False),
+    *_columns(Word, "args_digest"),
+    *_columns(Name, "step_key topic"),
+    *_columns(Document, "name", nullable=False),
+    *_columns(Document, "children result reason error"),
+    _index("steps_receiving", "topic namespace finished_at started_at", "topic IS NOT NULL"),
+)
+
+# A message that was received stays until it is pruned, so that its key is still known.
+messages = _table(
+    "messages",
+    Column("id", Id, primary_key=True),
+    _namespace(),
+    *_columns(BigInteger, "sent_at", nullable=False),
+    *_columns(BigInteger, "run_id"),
+    *_columns(Integer, "is_new"),
+    *_columns(Name, "topic", nullable=False),
+    *_columns(Name, "dedupe_key"),
+    *_columns(Document, "value", nullable=False),
+    _index("messages_free", "topic namespace run_id id"),
+    _index("messages_key", "dedupe_key topic namespace", "dedupe_key IS NOT NULL", unique=True),
+    _index("messages_new", "namespace is_new id", "is_new = 1"),
+    _index("messages_sent", "namespace sent_at"),
+    sqlite_autoincrement=True,
+)
+
 # Named values, whose rows also serve as locks.
 marks = _table("marks", _namespace(key=True), Column("name", Name, primary_key=True), *_columns(Document, "value"))
 
@@ -247,6 +285,8 @@ ROW_TYPES: dict[Table, type[Any]] = {
     holds: HoldRow,
     tags: TagRow,
     logs: LogRow,
+    steps: StepRow,
+    messages: MessageRow,
     audit: AuditRow,
 }
 STORED_FIELDS = {

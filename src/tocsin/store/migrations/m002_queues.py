@@ -20,7 +20,7 @@ def upgrade(op: Operations) -> None:
     if op.get_context().dialect.name == "postgresql":
         # All at once and in the order of a use case's own locks, which leaves live workers little to deadlock with.
         op.execute("LOCK TABLE tocsin_instances, tocsin_jobs, tocsin_queue, tocsin_buckets, tocsin_history")
-    for table in (*_new_tables(), _logs_table()):
+    for table in (*_new_tables(), _logs_table(), _steps_table(), _messages_table()):
         op.execute(CreateTable(table, if_not_exists=True))
     for name, columns in _new_columns().items():
         present = _names(op, "columns", name)
@@ -35,6 +35,7 @@ def upgrade(op: Operations) -> None:
                 f"tocsin_{name}",
                 table_name,
                 columns_of_index.split(),
+                unique=name == "messages_key",
                 sqlite_where=condition,
                 postgresql_where=condition,
             )
@@ -94,6 +95,43 @@ def _logs_table() -> Table:
     )
 
 
+def _steps_table() -> Table:
+    return Table(
+        "tocsin_steps",
+        MetaData(),
+        Column("run_id", BigInteger, primary_key=True, autoincrement=False),
+        Column("position", Integer, primary_key=True, autoincrement=False),
+        Column("namespace", String(100), nullable=False),
+        Column("started_at", BigInteger, nullable=False),
+        *(Column(name, BigInteger) for name in ("wake_at", "finished_at")),
+        Column("attempts", Integer, nullable=False),
+        *(Column(name, Integer) for name in ("number", "last_begun")),
+        *(Column(name, Word, nullable=False) for name in ("kind", "state")),
+        Column("args_digest", Word),
+        *(Column(name, Name) for name in ("step_key", "topic")),
+        Column("name", Document, nullable=False),
+        *(Column(name, Document) for name in ("children", "result", "reason", "error")),
+        **MYSQL,
+    )
+
+
+def _messages_table() -> Table:
+    return Table(
+        "tocsin_messages",
+        MetaData(),
+        Column("id", BigInteger().with_variant(Integer(), "sqlite"), primary_key=True),
+        Column("namespace", String(100), nullable=False),
+        Column("sent_at", BigInteger, nullable=False),
+        Column("run_id", BigInteger),
+        Column("is_new", Integer),
+        Column("topic", Name, nullable=False),
+        Column("dedupe_key", Name),
+        Column("value", Document, nullable=False),
+        sqlite_autoincrement=True,
+        **MYSQL,
+    )
+
+
 def _new_columns() -> dict[str, list[Column[Any]]]:
     def queue() -> Column[str]:
         return Column("queue", Label, nullable=False, server_default="default")
@@ -108,6 +146,7 @@ def _new_columns() -> dict[str, list[Column[Any]]]:
             Column("pool", Word),
             *(Column(name, BigInteger) for name in ("review_by", "follower", "finished_at")),
             Column("result", Document),
+            Column("steps", Integer),
         ],
         "tocsin_buckets": [
             queue(),
@@ -121,6 +160,7 @@ def _new_columns() -> dict[str, list[Column[Any]]]:
             Column("claimed_at", BigInteger),
             Column("only_host", Name),
             Column("dismissed", Integer),
+            Column("steps", Integer),
         ],
     }
 
@@ -132,6 +172,7 @@ def _new_indexes(is_mysql: bool) -> list[tuple[str, str, str | None]]:
         ("queue_next", f"namespace {state} queue niceness queue_at id", "state = 'ready'"),
         ("queue_task", f"namespace {state} queue task niceness queue_at id", "state = 'ready'"),
         *([] if is_mysql else [("queue_succeeded", "namespace queue_at", "state = 'succeeded'")]),
+        *([] if is_mysql else [("queue_receiving", "namespace queue_at", "state = 'receiving'")]),
         ("queue_expiring", "job namespace expires_at", "job IS NULL AND expires_at IS NOT NULL"),
         ("jobs_late", "namespace late_at", "late_at IS NOT NULL"),
         ("jobs_trouble", "namespace trouble", "trouble IS NOT NULL"),
@@ -139,6 +180,11 @@ def _new_indexes(is_mysql: bool) -> list[tuple[str, str, str | None]]:
         ("history_queue", "namespace queue listed_at id", "queue <> 'default'"),
         ("history_key", "dedupe_key namespace listed_at id", "dedupe_key IS NOT NULL"),
         ("tags_listed", "tag namespace listed_at run_id", None),
+        ("steps_receiving", "topic namespace finished_at started_at", "topic IS NOT NULL"),
+        ("messages_free", "topic namespace run_id id", None),
+        ("messages_key", "dedupe_key topic namespace", "dedupe_key IS NOT NULL"),
+        ("messages_new", "namespace is_new id", "is_new = 1"),
+        ("messages_sent", "namespace sent_at", None),
     ]
 
 
