@@ -1,5 +1,6 @@
 import re
 import threading
+from functools import cache
 
 import pytest
 from starlette.testclient import TestClient
@@ -41,6 +42,7 @@ def gate(make_app):
 
 @pytest.fixture
 def operator():
+    @cache
     def client_of(app):
         return TestClient(create_app(app, auth=lambda request: "operator"), headers={"Sec-Fetch-Site": "same-origin"})
 

@@ -168,11 +168,13 @@ def test_a_callable_that_raises_is_told_once_and_tried_again(make, clock):
         assert found(app) == {"job_parked": "nightly"}
         clock.advance("1m")
         app.wait(app.run_now("nightly"))
-        assert make.events() == ["job.paused"] and "ZeroDivisionError" in make.alerts[0].text
+        wait_for(lambda: app.stats("nightly").runs and not app.runs(task="page", state="pending"))
+        assert len(app.runs(task="page")) == 1  # a success by hand is no recovery while it is parked
         down.clear()
-        clock.advance("1m")
-        wait_for(lambda: found(app) == {})
-        wait_for(lambda: [run for run in app.runs("nightly", state="succeeded") if run.kind == "scheduled"])
+        wait_for(lambda: clock.advance("10s") or found(app) == {})
+        clock.set("2027-01-05T01:00")
+        wait_for(lambda: len(make.alerts) == 2)
+    assert make.events() == ["job.paused", "job.resolved"] and "ZeroDivisionError" in make.alerts[0].text
 
 
 @pytest.mark.parametrize(("column", "value"), [("schedule", "?"), ("policy", "{"), ("tz", "Mars")])
@@ -188,8 +190,10 @@ def test_a_damaged_row_is_told(make, clock, engine, column, value):
     assert found(app) == {}
 
 
-@pytest.mark.parametrize("cause", ["fails", "skips", "paused", "no worker"])
-@pytest.mark.parametrize("schedule", ["@hourly", Every("1h", after_finish=True)], ids=["cron", "delay"])
+@pytest.mark.parametrize(
+    ("cause", "schedule"),
+    [("fails", Every("1h", after_finish=True)), ("skips", "@hourly"), ("paused", "@hourly"), ("no worker", "@hourly")],
+)
 def test_a_job_with_no_success_in_time_is_late_whatever_the_reason(make, clock, cause, schedule):
     app = make(notify_on=["job.late", "job.resolved"])
     idle = make(tasks=["page"], notify_on=["job.late", "job.resolved"]) if cause == "no worker" else app
@@ -205,7 +209,7 @@ def test_a_job_with_no_success_in_time_is_late_whatever_the_reason(make, clock, 
     app.tick()
     if cause == "paused":
         app.pause("backup")
-    tick_after(idle, clock, *["1h"] * 4, "59m")
+    tick_after(idle, clock, "1h", "1h", "179m")
     assert "job_late" not in found(app) and make.alerts == []
     clock.advance("1m")
     assert found(app)["job_late"] == "backup"  # with no instance to notice

@@ -12,7 +12,7 @@ from tocsin.model.records import Alert
 from tocsin.model.rows import FAILED, MINUTE, SUCCEEDED, TIMED, WITHDRAWN, JobRow, RunRow, dumps, loads, new_run
 from tocsin.ops.pipes import first_argument
 from tocsin.ops.unit_of_work import PendingEvent, UnitOfWork
-from tocsin.rules.troubles import HAS_SKIPPED
+from tocsin.rules.jobs import is_still_troubled
 from tocsin.store import jobs, logs, named_locks, queue
 
 FOLD_WINDOW = 60 * MINUTE
@@ -178,8 +178,7 @@ def recoveries(work: UnitOfWork, ended: Sequence[RunRow]) -> list[PendingEvent]:
         job = work.jobs.get(run.job or "")
         if run.state != SUCCEEDED or job is None or '"alerted"' not in (job.notes_json or ""):
             continue
-        notes, is_troubled = job.notes, job.failures_in_a_row or (job.trouble or 0) & HAS_SKIPPED
-        if notes.get("alerted") and not (is_troubled or notes.get("told_overdue") or notes.get("told_late")):
+        if job.notes.get("alerted") and not is_still_troubled(job):
             job.note(alerted=None)
             _rewrite(work, job)
             events.append(PendingEvent("job.resolved", job.name, run))
