@@ -32,6 +32,16 @@ def seconds(mask):
     return mask.bit_count() / BITS_PER_SECOND
 
 
+def without_scraps(mask):
+    """Drops the stretches of under a third of a second: between two measured delays, those prove nothing."""
+    shifts = [1, 2, 4, 8, 16]
+    for shift in shifts:
+        mask &= mask >> shift
+    for shift in shifts:
+        mask |= mask << shift
+    return mask
+
+
 class Evidence:
     """Work that was asked for up to `until` must have finished."""
 

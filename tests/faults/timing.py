@@ -9,7 +9,7 @@ from itertools import pairwise
 from math import inf
 from statistics import median
 
-from tests.faults.evidence import BACKOFF_SECONDS, grouped, seconds, union
+from tests.faults.evidence import BACKOFF_SECONDS, grouped, seconds, union, without_scraps
 from tests.faults.watchers import PERIOD
 from tests.faults.workload import LEASE, LIMITS, SLOTS, takes
 
@@ -130,7 +130,7 @@ def outcome_delays(seen):
         process = seen.processes[claim.pid]
         if process.is_current and claim.attempts and (attempt := claim.attempts[-1]).completed:
             wait = seen.span(attempt.until, min(claim.until, process.alive_until))
-            yield attempt, seconds(wait & ~(process.unsettled | allowed.unresponsive | allowed.locks))
+            yield attempt, seconds(without_scraps(wait & ~(process.unsettled | allowed.unresponsive | allowed.locks)))
 
 
 def held_outcomes(seen):
@@ -155,7 +155,7 @@ def start_delays(seen):
         wait &= allowed.able(run.task, "unsettled", only_current=True) & ~allowed.unresponsive & ~allowed.locks
         # Once a claim is lost, the wait is a recovery's.
         lost = min((claim.since for claim in seen.claims[run.id] if not claim.attempts), default=inf)
-        yield run, at, seconds(wait & ~allowed.held_in_trouble(run, 0) & seen.span(at, lost))
+        yield run, at, seconds(without_scraps(wait & ~allowed.held_in_trouble(run, 0) & seen.span(at, lost)))
 
 
 def late_starts(seen):
