@@ -84,6 +84,7 @@ def test_silent_connections_are_reported_and_replaced(database, pooled, empty_da
         app = make_app(link.url, lease="3s")
         app.task(lambda: None, name="work")
         with app:
+            assert works(app)  # or its services might still be connecting, which has a limit of its own
             link.go_silent()
             app._backend.close()  # so that it is the instance's own connections that health tells of
             wait_for(lambda: any("has not replied" in problem for problem in app.health().problems), 10)

@@ -51,21 +51,22 @@ def run(database, folder, *, seed, faults=None, broker=None, instances=3, sabota
 
 
 def catch(name, folder):
-    """Broken code may need a race to go wrong, so its faults are repeated until its check reports it.
+    """Broken code may need a race to go wrong, so its faults are repeated, and then its start, until its check tells.
 
     Returns those violations, and whether it gave up because starvation excused too much.
     """
-    folder.mkdir()
     sabotage, chance = SABOTAGE[name], random.Random(1)
-    with _started(sabotage.database, folder, sabotage.faults, 3, None, name, None) as cluster:
-        began = true_time()
-        while True:
-            _inject(cluster, sabotage.faults, chance)
-            time.sleep(1)
-            evidence = _evidence(cluster, true_time())
-            is_starved = true_time() - began > 15 and timing.starved_share(evidence) > STARVED_SHARE
-            if (found := [*sabotage.check(evidence)]) or is_starved or true_time() - began > PATIENCE_SECONDS:
-                return found, is_starved
+    for start in range(1, 6):
+        (own := folder / str(start)).mkdir(parents=True)
+        with _started(sabotage.database, own, sabotage.faults, 3, None, name, None) as cluster:
+            deadline, found = true_time() + 12 * start, []
+            while not found and true_time() < deadline:
+                _inject(cluster, sabotage.faults, chance)
+                time.sleep(1)
+                found = [*sabotage.check(evidence := _evidence(cluster, true_time()))]
+        if (is_starved := timing.starved_share(evidence) > STARVED_SHARE) or found:
+            break
+    return found, is_starved
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tests.faults import checks, timing
 from tests.faults.workload import LEASE
 from tocsin.engine import claimer, dispatcher, heartbeat, invoke, lease, recorder, rescuer
-from tocsin.model.rows import SECOND
+from tocsin.model.rows import SECOND, JobRow
 from tocsin.ops import recovery
 from tocsin.rules.outcomes import Outcome
 from tocsin.store import jobs, session
@@ -44,14 +44,7 @@ def planning(host):
 @caught_by(checks.lost_first_occurrences)
 def first_occurrence(host):
     """A new job's first occurrence is passed over."""
-    add = jobs.add
-
-    def add_late(db, rows):
-        for row in rows:
-            row.since += SECOND
-        add(db, rows)
-
-    jobs.add = add_late
+    JobRow.floor = property(lambda job: max(job.cursor_at or 0, (job.since or 0) + SECOND))
 
 
 @caught_by(timing.slow_recoveries, "kill")
