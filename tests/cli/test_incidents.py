@@ -60,10 +60,12 @@ def test_trigger_find_retry_and_cancel(tocsin, refused, shop):
         tocsin("trigger", "report", "days=0")
     assert [run.result for run in shop.tick()] == ["75001 1", None, None]
     assert len(json.loads(tocsin("runs", "--job", "report", "--search", "ZERO", "--since", "1h", "--json").stdout)) == 2
-    assert tocsin("retry-many", "--task", "report", "--state", "failed", "--dry-run").stdout == "Would retry 2 runs.\n"
-    assert tocsin("retry-many", "--task", "report", "--state", "failed").stdout == "Retried 2 runs.\n"
-    assert json.loads(tocsin("cancel-many", "--job", "report", "--until", "0s", "--json").stdout) == {"count": 2}
-    assert "at least one filter" in refused("retry-many", "--dry-run")
+    assert tocsin("retry", "--task", "report", "--state", "failed", "--dry-run").stdout == "Would retry 2 runs.\n"
+    assert tocsin("retry", "--task", "report", "--state", "failed").stdout == "Retried 2 runs.\n"
+    assert json.loads(tocsin("cancel", "--job", "report", "--until", "0s", "--json").stdout) == {"count": 2}
+    for arguments in ([], [1, "--state", "failed"]):
+        assert "either a RUN_ID or filters" in refused("retry", *arguments)
+    assert "--dry-run goes with filters" in refused("cancel", 1, "--dry-run")
 
 
 def test_provide_with_a_question(tocsin, refused, shop):

@@ -92,8 +92,6 @@ for command in (
     editing.reset,
     retrying.cancel,
     retrying.retry,
-    retrying.cancel_many,
-    retrying.retry_many,
     run_changes.dismiss,
     job_changes.backfill,
     run_changes.provide,
