@@ -93,6 +93,21 @@ def promises():
     return {*_python(), *_commands(), *_routes()}
 
 
+def broken(promised, present):
+    """The promises that are not kept. To require less than before breaks no program."""
+
+    def requirements(lines):
+        parts = (line.partition(" requires ") for line in lines)
+        return [(name, set(needs.split(", ")) - {"nothing"}) for name, _, needs in parts]
+
+    required, gone = dict(requirements(present)), sorted(promised - present)
+    return [
+        line
+        for line, (name, needs) in zip(gone, requirements(gone), strict=True)
+        if not (name in required and required[name] <= needs)
+    ]
+
+
 if __name__ == "__main__":
     earlier = PROMISED.read_text().splitlines() if PROMISED.exists() else []
     PROMISED.write_text("".join(f"{line}\n" for line in sorted(promises().union(earlier))))
