@@ -124,6 +124,20 @@ def test_a_failing_role_is_seen_from_other_processes(make, make_app, monkeypatch
         wait_for(elsewhere.health)
 
 
+def test_an_instance_that_gets_no_thread_recovers_with_no_run_to_prove_it(make, monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("can't start new thread")
+
+    app = make()
+    monkeypatch.setattr("tocsin._util.threads.ThreadPool.submit", refuse)
+    run = app.task(nothing).enqueue()
+    with app:
+        wait_for(lambda: "cannot_start_handlers" in found(app))
+        app.cancel(run)
+        monkeypatch.setattr("tocsin.engine.runner.FAULT_SECONDS", 0)
+        wait_for(lambda: found(app) == {})
+
+
 def test_an_event_loop_that_has_gone_is_seen_from_other_processes(make, make_app):
     app, elsewhere = make(clock=None, lease="2s"), make_app()
     asyncio.run(app.start.aio())
@@ -206,7 +220,7 @@ def test_a_job_that_live_instances_keep_declaring_differently(make, clock, newer
         assert found(new) == {"declarations_differ": "backup"}
         assert {"db1", "db2"} <= set(text_of(new, "declarations_differ").replace(":", " ").split())
         old.stop()
-        assert found(new) == {}
+        assert found(new) == ({} if newer else {"job_retired": "backup"})
 
 
 def test_a_job_that_a_file_fails_to_declare(make):

@@ -28,6 +28,7 @@ from tocsin.ops.unit_of_work import PendingEvent
 from tocsin.rules.outcomes import Outcome
 
 BACKOFF_SECONDS = 1.0
+FAULT_SECONDS = 30.0
 
 
 class Runner:
@@ -45,7 +46,7 @@ class Runner:
         tick_run_ids: dict[int, None] | None,
     ) -> None:
         self.active: set[Attempt] = set()
-        self.fault: Finding | None = None  # what last kept a handler from being called
+        self._fault: Finding | None = None  # what last kept a handler from being called
         self._backs_off_until = 0.0
         self._recorder = recorder
         self._events = events
@@ -72,9 +73,14 @@ class Runner:
         in_threads: list[Attempt] = []
         for attempt in attempts:
             (on_loop if attempt.entry.handler.is_async and not attempt.policy.process else in_threads).append(attempt)
-        self.fault = None
+        self._fault = None
         self._hand_to(lambda: self._send_to_loop(on_loop), on_loop)
         self._hand_to(lambda: self._threads.submit([partial(self._run, attempt) for attempt in in_threads]), in_threads)
+
+    @property
+    def fault(self) -> Finding | None:
+        """It lapses, since once others have taken the runs, no later start may come to show that it is over."""
+        return self._fault if time.monotonic() < self._backs_off_until + FAULT_SECONDS else None
 
     @property
     def is_backing_off(self) -> bool:
@@ -128,8 +134,8 @@ class Runner:
         """The fault is this instance's, so it costs the runs no attempt, and another instance may take them (G9)."""
         self._backs_off_until = time.monotonic() + BACKOFF_SECONDS
         error = (error.__cause__ or error) if isinstance(error, CannotRun) else error
-        self.fault = Finding(f"this instance cannot start handlers: {summary(error)}", "cannot_start_handlers")
-        log.error("%s", self.fault)
+        self._fault = Finding(f"this instance cannot start handlers: {summary(error)}", "cannot_start_handlers")
+        log.error("%s", self._fault)
         for attempt in attempts:
             self.end(attempt, Outcome("unstarted"))
 
