@@ -115,3 +115,15 @@ def test_a_crash_loop_is_folded(shared, told, clock):
         clock.advance("1m")
         watcher.tick()
     assert events(told, "instance.gone") == [("instance.gone", None)]
+
+
+def test_each_job_of_a_dead_host_tells_of_its_return_whichever_program_had_it(shared, told, clock):
+    programs = [shared("one", name, name=name, each_host=True, lease="30s") for name in "ab"]
+    for app in programs:
+        Other(app)
+    clock.advance("1m")
+    shared("two").tick()
+    for app, name in zip(programs, "ab", strict=True):
+        app.run_now(f"{name}@one")
+        app.tick()
+    assert events(told, "job.resolved") == [("job.resolved", "a@one"), ("job.resolved", "b@one")]

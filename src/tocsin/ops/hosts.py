@@ -15,13 +15,14 @@ from tocsin.store import instances, jobs, named_locks
 
 
 def tell_gone(work: UnitOfWork, dead: InstanceRow) -> None:
-    """After `reconcile`, which has locked the jobs that only it declared."""
+    """The alert names the jobs that only it declared, and each of those will tell of its next success."""
     live = [manifest for _, manifest in live_manifests(work)]
     left = sorted(set(manifest_of(work, dead).jobs).difference(*(manifest.jobs for manifest in live)))
     cause = f"; no live instance declares {listed(left)}" if left else ""
     work.events.append(PendingEvent("instance.gone", text=f"{dead.program} on {dead.host}{cause}"))
     # Whichever instance notices, the same targets hear of it.
     targets = sorted({target for manifest in live for target in manifest.told_of_deaths})
+    work.lock_jobs(left if targets else ())
     stranded = [job for name in left if (job := work.jobs.get(name)) and job.state == "active"]
     is_news = any(not job.notes.get("alerted") for job in stranded)
     host, text = dead.host_name, f"the instance {dead.program} on {dead.host} is gone{cause}"
