@@ -326,9 +326,9 @@ def test_a_form_keeps_a_decimals_digits_and_shows_a_models_keys(app, client):
 
 
 def test_forms_for_groups_removal_and_rejection(app, shop, client):
-    client.post("/group/pause?group=billing")
+    client.post("/group/pause?group=billing", data={"confirmed": "1"})
     assert app.get_job("charge").state == "paused"
-    client.post("/group/resume?group=billing")
+    client.post("/group/resume?group=billing", data={"confirmed": "1"})
     assert app.get_job("charge").state == "active"
     client.post(f"/approvals/reject?name={shop.request}")
     assert "not waiting for approval" in words(client.post(f"/approvals/approve?name={shop.request}"), 409)

@@ -8,7 +8,7 @@ from tocsin.errors import StoreError
 from tocsin.model import records
 from tocsin.model.findings import Finding, is_problem
 from tocsin.model.rows import DAWN
-from tocsin.ops import each_host, overview, secrets
+from tocsin.ops import each_host, overview, queries, secrets
 from tocsin.ops.health import health, without_store
 from tocsin.ops.reviews import up_to_date
 from tocsin.scheduler.base import Base, runtime_of
@@ -95,6 +95,9 @@ class Queries:
 
     def groups(self, limit: int) -> list[tuple[str, int]]:
         return self._read(lambda db: overview.groups(db, limit))
+
+    def count_in_group(self, group: str) -> int:
+        return len(self._read(lambda db: queries.job_names(db, group=group)))
 
     def job_counts(self) -> tuple[dict[str, int], dict[str, int]]:
         """By state, and by kind of trouble."""

@@ -4,8 +4,10 @@ import hmac
 import inspect
 import os
 import secrets
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 from urllib.parse import quote
 
@@ -15,8 +17,9 @@ from starlette.responses import Response
 
 from tocsin._util.secrets import process_secrets
 from tocsin._util.sizes import one_line
-from tocsin.errors import short_repr
+from tocsin.errors import StoreError, short_repr
 from tocsin.guard import Caller
+from tocsin.scheduler.receipts import Receipts
 
 Answer = str | Caller | None
 Auth = Callable[[Request], Answer | Awaitable[Answer]]
@@ -75,8 +78,6 @@ class Authenticator:
     def __init__(self, token: str | None, auth: Auth | None) -> None:
         self._token = token
         self._auth = auth
-        # The cookie is derived from the token, so that it cannot be used as one.
-        self._session = token and hmac.new(token.encode(errors="replace"), b"session", "sha256").hexdigest()
 
     @property
     def takes_token(self) -> bool:
@@ -90,7 +91,7 @@ class Authenticator:
         scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and self.accepts(credentials):
             return Visitor("operator", actor, by_bearer=True)
-        if self._session and _same(request.cookies.get(_cookie_name(request), ""), self._session):
+        if (session := self._session(request)) and not await _has_ended(request, session):
             return Visitor("operator", actor, by_cookie=True)
         if self._auth is None:
             return None
@@ -106,9 +107,10 @@ class Authenticator:
         return Visitor(answer, one_line(getattr(request.state, "actor", None) or actor)[:200].strip())
 
     def sign_in(self, request: Request, response: Response) -> Response:
+        session = f"{int(time.time()) + SESSION_SECONDS}.{secrets.token_urlsafe(12)}"
         response.set_cookie(
             _cookie_name(request),
-            self._session or "",
+            f"{session}.{self._signature(session)}",
             max_age=SESSION_SECONDS,
             path=quote(mount_path(request)) or "/",
             secure=request.scope["scheme"] == "https",
@@ -119,6 +121,36 @@ class Authenticator:
     def sign_out(self, request: Request, response: Response) -> Response:
         response.delete_cookie(_cookie_name(request), path=quote(mount_path(request)) or "/")
         return response
+
+    def end_session(self, request: Request) -> None:
+        """In the store, so that no process accepts a copy of its cookie."""
+        if session := self._session(request):
+            _ended_sessions(request).put(session, "ended")
+
+    def _session(self, request: Request) -> str | None:
+        """Its end and its id, if the cookie was signed with this token and has not expired."""
+        session, _, signature = request.cookies.get(_cookie_name(request), "").rpartition(".")
+        is_ours = self._token is not None and _same(signature, self._signature(session))
+        return session if is_ours and int(session.partition(".")[0]) > time.time() else None
+
+    def _signature(self, session: str) -> str:
+        key, message = (text.encode(errors="replace") for text in (self._token or "", f"session {session}"))
+        return hmac.new(key, message, "sha256").hexdigest()
+
+
+def _ended_sessions(request: Request) -> Receipts:
+    return Receipts(request.app.state.scheduler, timedelta(seconds=SESSION_SECONDS))
+
+
+async def _has_ended(request: Request, session: str) -> bool:
+    if inner_path(request).startswith("/static/") or inner_path(request) == "/sign-out":
+        return False
+    try:
+        return await run_in_threadpool(_ended_sessions(request).get, session) is not None
+    except StoreError:
+        # It cannot be told, so no route may be reached. The visitor is still shown why, in the dashboard's frame.
+        request.scope["tocsin.visitor"] = Visitor("operator", "web", by_cookie=True)
+        raise
 
 
 def _cookie_name(request: Request) -> str:

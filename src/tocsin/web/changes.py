@@ -1,41 +1,22 @@
-"""What the dashboard's forms do. Each ends in a redirect, or in its own page again with the cause of a refusal."""
+"""What the forms of runs and tasks do."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Literal
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 
-from tocsin.errors import BadInput, Conflict
+from tocsin.errors import Conflict
+from tocsin.scheduler import checks
+from tocsin.scheduler.queries import Queries
 from tocsin.web import pages
-from tocsin.web.access import Authenticator
-from tocsin.web.parameters import App, Form, Who
-from tocsin.web.problems import Problem, as_problem
+from tocsin.web.forms import Form, form_router
+from tocsin.web.parameters import App, Who
 from tocsin.web.rendering import redirect
 from tocsin.web.schema_forms import read_values
+from tocsin.web.wording import counted
 
-router = APIRouter()
-
-
-def _again(request: Request, error: Exception, form: dict[str, str], page: Callable[[], Response]) -> Response:
-    problem = as_problem(error)
-    request.scope["tocsin.refusal"] = problem.status_code, {"error": problem.detail, "typed": form}
-    return page()
-
-
-@router.post("/sign-in")
-def sign_in(request: Request, form: Form) -> Response:
-    authenticator: Authenticator = request.app.state.authenticator
-    if not authenticator.accepts(form.get("token", "")):
-        raise Problem(401, "wrong_token", "That is not the operator's token.", {"WWW-Authenticate": "Bearer"})
-    return authenticator.sign_in(request, redirect(request, "/"))
-
-
-@router.post("/sign-out")
-def sign_out(request: Request) -> Response:
-    authenticator: Authenticator = request.app.state.authenticator
-    return authenticator.sign_out(request, redirect(request, "/"))
+router = form_router()
 
 
 @router.post("/job/{verb}")
@@ -48,40 +29,45 @@ def change_job(
     name: str,
 ) -> Response:
     did: str = verb
-    try:
-        match verb:
-            case "run":
-                return redirect(request, f"/runs/{app.run_now(name, actor=who.actor).id}", did=did)
-            case "remove":
-                app.remove_job(name, actor=who.actor)
-                return redirect(request, "/jobs", did=did)
-            case "backfill":
-                if not app.backfill(name, form.get("start", ""), form.get("end", ""), "rerun" in form, actor=who.actor):
-                    did = "nothing"
-            case "pause":
-                app.pause(name, actor=who.actor)
-            case "resume":
-                app.resume(name, actor=who.actor)
-    except (BadInput, Conflict) as error:
-        return _again(request, error, form, partial(pages.job, request, app, name))
+    form.on_refusal(partial(pages.job, request, app, name))
+    match verb:
+        case "run":
+            return redirect(request, f"/runs/{app.run_now(name, actor=who.actor).id}", did=did)
+        case "remove":
+            app.remove_job(name, actor=who.actor)
+            return redirect(request, "/jobs", did=did)
+        case "backfill":
+            if not app.backfill(name, form.get("start", ""), form.get("end", ""), "rerun" in form, actor=who.actor):
+                did = "nothing"
+        case "pause":
+            app.pause(name, actor=who.actor)
+        case "resume":
+            app.resume(name, actor=who.actor)
     return redirect(request, "/job", name=name, did=did)
 
 
 @router.post("/group/{verb}")
-def change_group(request: Request, app: App, who: Who, verb: Literal["pause", "resume"], group: str) -> Response:
+def change_group(
+    request: Request, app: App, who: Who, form: Form, verb: Literal["pause", "resume"], group: str
+) -> Response:
+    count = Queries(app).count_in_group(checks.name(group, "group") or "")
+    if count:
+        jobs = f"the one job of {group}" if count == 1 else f"all {count:,} jobs of {group}"
+        detail = "That is the whole group, whatever a search or a filter shows of it."
+        if verb == "pause":
+            detail += " Runs under way, retries and backfills go on."
+        form.confirm(f"{verb.title()} {jobs}?", f"{verb.title()} {counted(count, 'job')}", count, detail)
     (app.pause if verb == "pause" else app.resume)(group=group, actor=who.actor)
     return redirect(request, "/jobs", group=group, did=verb)
 
 
 @router.post("/approvals/{verb}")
 def decide(request: Request, app: App, who: Who, form: Form, verb: Literal["approve", "reject"], name: str) -> Response:
-    try:
-        if verb == "approve":
-            app.approve(name, actor=who.actor, ttl=form.get("ttl", "").strip() or None)
-        else:
-            app.reject(name, actor=who.actor)
-    except (BadInput, Conflict) as error:
-        return _again(request, error, form, partial(pages.approvals, request, app))
+    form.on_refusal(partial(pages.approvals, request, app))
+    if verb == "approve":
+        app.approve(name, actor=who.actor, ttl=form.text("ttl"))
+    else:
+        app.reject(name, actor=who.actor)
     return redirect(request, "/approvals", did=verb)
 
 
@@ -92,36 +78,32 @@ def dismiss(request: Request, app: App, who: Who, run_id: int) -> Response:
     return redirect(request, "/")
 
 
+@router.post("/runs/{run_id}/provide")
+def provide(request: Request, app: App, who: Who, form: Form, run_id: int, question: str | None = None) -> Response:
+    form.on_refusal(partial(pages.run, request, app, run_id))
+    run = app.get_run(run_id)
+    # An answer to an earlier question is refused for that, not for how it fits the one that is open now.
+    values = read_values(run.fields or {}, form) if question in (None, run.question) else {}
+    try:
+        app.provide(run_id, values, question=question, actor=who.actor)
+    except Conflict:
+        form.forget_typed()
+        raise
+    return redirect(request, f"/runs/{run_id}", did="provide")
+
+
 @router.post("/runs/{run_id}/{verb}")
 def change_run(
-    request: Request,
-    app: App,
-    who: Who,
-    form: Form,
-    run_id: int,
-    verb: Literal["cancel", "retry", "provide"],
-    question: str | None = None,
+    request: Request, app: App, who: Who, form: Form, run_id: int, verb: Literal["cancel", "retry"]
 ) -> Response:
-    try:
-        if verb == "provide":
-            run = app.get_run(run_id)
-            # An answer to an earlier question is refused for that, not for how it fits the one that is open now.
-            values = read_values(run.fields or {}, form) if question in (None, run.question) else {}
-            app.provide(run_id, values, question=question, actor=who.actor)
-        else:
-            (app.cancel if verb == "cancel" else app.retry)(run_id, actor=who.actor)
-    except (BadInput, Conflict) as error:
-        # What was typed for one question must not be offered as the answer to the next.
-        typed = form if question in (None, app.get_run(run_id).question) else {}
-        return _again(request, error, typed, partial(pages.run, request, app, run_id))
+    form.on_refusal(partial(pages.run, request, app, run_id))
+    (app.cancel if verb == "cancel" else app.retry)(run_id, actor=who.actor)
     return redirect(request, f"/runs/{run_id}", did=verb)
 
 
 @router.post("/task")
 def start_task(request: Request, app: App, who: Who, form: Form, name: str) -> Response:
-    try:
-        args = read_values(pages.published_task(app, name).schema, form)
-        run = app.enqueue(name, args, delay=form.get("delay", "").strip() or None, actor=who.actor)
-    except BadInput as error:
-        return _again(request, error, form, partial(pages.task, request, app, name))
+    form.on_refusal(partial(pages.task, request, app, name))
+    args = read_values(pages.published_task(app, name).schema, form)
+    run = app.enqueue(name, args, delay=form.text("delay"), actor=who.actor)
     return redirect(request, f"/runs/{run.id}", did="run")

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from contextlib import suppress
 from urllib.parse import urlencode
 
 from pydantic_core import from_json
@@ -11,8 +12,10 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from tocsin.errors import StoreError
 from tocsin.scheduler.queries import Queries
 from tocsin.web.access import Authenticator, Visitor, inner_path, is_page, is_same_origin
+from tocsin.web.forms import submission_of
 from tocsin.web.problems import Problem, answer
 from tocsin.web.rendering import STYLE_DIGEST, link
 
@@ -52,6 +55,8 @@ class AuthMiddleware:
                 respond, receive = self._app, _replay(await _body(request), receive)
         except HTTPException as refusal:
             respond = answer(request, refusal)
+        except StoreError as error:  # the session could not be checked
+            respond = await _without_store(request, error)
         except ClientDisconnect:
             return None
         return await respond(scope, receive, send_with_headers)
@@ -73,6 +78,9 @@ class AuthMiddleware:
             _check_origin(request)
             return
         visitor = await self._doorman.identify(Request(request.scope))
+        if visitor is None and "token" in request.query_params and is_page(request) and self._doorman.takes_token:
+            cause = "The token in this link is not the operator's. It may be from before a restart."
+            raise Problem(401, "wrong_token", cause, {"WWW-Authenticate": "Bearer"})
         if visitor is None:
             needed = "send the operator's token as a bearer token" if self._doorman.takes_token else "sign in first"
             raise Problem(401, "unauthorized", f"not signed in: {needed}", {"WWW-Authenticate": "Bearer"})
@@ -80,6 +88,14 @@ class AuthMiddleware:
         _check_role(visitor, request.method, path)
         if request.method not in READS and not visitor.by_bearer:
             _check_origin(request)
+
+
+async def _without_store(request: Request, error: StoreError) -> Response:
+    if request.method == "POST" and is_page(request) and is_same_origin(request):
+        with suppress(HTTPException, ClientDisconnect):
+            sent = Request(request.scope, _replay(await _body(request), request.receive))
+            return (await submission_of(sent)).unsent(error)
+    return answer(request, error)
 
 
 def _check_role(visitor: Visitor, method: str, path: str) -> None:

@@ -27,16 +27,6 @@ async def _operator(request: Request) -> Visitor:
     return visitor
 
 
-async def _form(request: Request) -> dict[str, str]:
-    # The middleware has bounded the body already.
-    try:
-        async with request.form(max_files=0, max_part_size=2**31) as form:
-            return {name: str(value).replace("\r\n", "\n") for name, value in form.items()}
-    except ValueError as error:  # the parser's own, which an older Starlette lets through
-        raise Problem(400, "bad_input", f"the form cannot be read: {error}") from None
-
-
 App = Annotated[Scheduler, Depends(_scheduler)]
 Who = Annotated[Visitor, Depends(_visitor)]
 Operator = Annotated[Visitor, Depends(_operator)]
-Form = Annotated[dict[str, str], Depends(_form)]

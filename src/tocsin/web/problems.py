@@ -4,16 +4,17 @@ import json
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
+from urllib.parse import urlencode
 
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, RedirectResponse, Response
 
 from tocsin.errors import BadArguments, BadInput, BadSchedule, Conflict, InThePast, NotFound, StoreError, TooLarge
 from tocsin.guard import Refused
-from tocsin.web.access import is_page
-from tocsin.web.rendering import render
+from tocsin.web.access import inner_path, is_page
+from tocsin.web.rendering import link, page_of_form, render
 
 _KINDS: list[tuple[type[Exception], int, str]] = [
     (TooLarge, 413, "too_large"),
@@ -57,13 +58,25 @@ def as_problem(error: Exception) -> Problem:
     return Problem(status, code, str(error))
 
 
+def _wanted(request: Request) -> str:
+    """The page to go on to after signing in, below the mount point."""
+    if inner_path(request) == "/sign-in":
+        return request.query_params.get("to", "")
+    if request.method == "POST":
+        return page_of_form(request).removeprefix(link(request, ""))
+    query = urlencode([item for item in request.query_params.multi_items() if item[0] != "token"])
+    return inner_path(request) + (f"?{query}" if query else "")
+
+
 def answer(request: Request, error: Exception) -> Response:
     problem, visitor = as_problem(error), request.scope.get("tocsin.visitor")
     is_caller = visitor is not None and visitor.role == "caller"
     if is_page(request):
+        if problem.status_code == 405 and request.method == "GET":  # the address that a refused form leaves in the bar
+            return RedirectResponse(page_of_form(request), 303)
         template = "problem.html" if visitor and not is_caller else "closed.html"
         title = HTTPStatus(problem.status_code).phrase
-        response = render(request, template, problem.status_code, problem=problem, title=title)
+        response = render(request, template, problem.status_code, problem=problem, title=title, to=_wanted(request))
         response.headers.update(problem.headers or {})
         return response
     code, detail = problem.code, problem.detail

@@ -1,12 +1,14 @@
 """Templates, and the links that work under any mount path."""
 
+import secrets
 from base64 import b64encode
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, urlencode, urlsplit
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -42,6 +44,30 @@ def redirect(request: Request, path: str, /, **query: object) -> Response:
     return RedirectResponse(link(request, path, **query), 303)
 
 
+def host_fields(request: Request) -> dict[str, str]:
+    """Hidden fields that a host application wants in every form, such as its CSRF token."""
+    fields: dict[str, str] = request.scope.get("tocsin.form_fields", {})
+    return fields
+
+
+def page_of_form(request: Request) -> str:
+    """The page that a form was sent from, or else the page of its subject."""
+    path, mount = inner_path(request), link(request, "/")
+    with suppress(ValueError):
+        sender = urlsplit(request.headers.get("referer", ""))
+        is_ours = sender.netloc == request.headers.get("host") and sender.path.startswith(mount)
+        if is_ours and not sender.path.startswith("//") and sender.path != link(request, path):
+            return sender.path + (f"?{sender.query}" if sender.query else "")
+    section, *rest = path.strip("/").split("/")
+    if section in ("job", "task") and "name" in request.query_params:
+        return link(request, f"/{section}", name=request.query_params["name"])
+    if section == "runs" and rest and rest[0].isdecimal():
+        return link(request, f"/runs/{rest[0]}")
+    return link(
+        request, {"group": "/jobs", "job": "/jobs", "runs": "/runs", "approvals": "/approvals"}.get(section, "/")
+    )
+
+
 def render(
     request: Request, template: str, status: int = 200, /, now: datetime | None = None, **values: Any
 ) -> Response:
@@ -53,6 +79,7 @@ def render(
         here=lambda **changes: link(request, inner_path(request), **query | changes),
         query=query,
         method=request.method,
+        hidden_fields={"once": secrets.token_urlsafe(12), **host_fields(request)},
         notice=wording.NOTICES.get(request.query_params.get("did", "")),
         visitor=visitor,
         operates=visitor is not None and visitor.role == "operator",

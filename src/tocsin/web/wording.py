@@ -21,6 +21,7 @@ NOTICES = {
     "remove": "Removed. Its history stays.",
     "backfill": "Backfill queued, oldest first.",
     "nothing": "Nothing to backfill: that span has no past occurrence without a run.",
+    "twice": "Someone else had just done the same, so it was not done again.",
     "approve": "Approved.",
     "reject": "Rejected.",
     "cancel": "Cancelled. A run that is under way shows as running until it has stopped.",

@@ -20,12 +20,15 @@ function setPulse(live) {
   if (pulse.textContent !== text) pulse.textContent = text;
 }
 
+// Without the hidden fields that differ in every answer.
+const markup = (part) => part.outerHTML.replace(/<input type="hidden" data-own[^>]*>/g, "");
+
 // Replacing a part must not take away what someone is typing, selecting or reading.
 function isInUse(part) {
   const selection = getSelection();
   return (
     (part.contains(document.activeElement) && document.activeElement.matches("input, select, textarea")) ||
-    part.querySelector("[data-edited], :active") ||
+    part.querySelector("[data-edited], [aria-busy], :active") ||
     (!selection.isCollapsed && selection.containsNode(part, true))
   );
 }
@@ -55,8 +58,8 @@ async function refresh() {
   for (const part of document.querySelectorAll("[data-live]")) {
     const fresh = page.getElementById(part.id);
     if (!fresh) throw new Error("another page answered");
-    if (fresh.outerHTML === shown.get(part.id) || isInUse(part)) continue;
-    shown.set(part.id, fresh.outerHTML);
+    if (markup(fresh) === shown.get(part.id) || isInUse(part)) continue;
+    shown.set(part.id, markup(fresh));
     replace(part, fresh);
   }
 }
@@ -73,7 +76,7 @@ document.addEventListener("DOMContentLoaded", () => {
     address.searchParams.delete("did"); // a reload should not repeat the notice
     history.replaceState(null, "", address);
   }
-  for (const part of document.querySelectorAll("[data-live]")) shown.set(part.id, part.outerHTML);
+  for (const part of document.querySelectorAll("[data-live]")) shown.set(part.id, markup(part));
   // The answer to a refused form has no address that could be fetched again.
   if (document.body.dataset.method === "GET" && document.querySelector("[data-live], [data-reload]")) {
     setPulse(shown.size > 0);
@@ -86,6 +89,7 @@ document.addEventListener("input", (event) => (event.target.dataset.edited = "")
 document.addEventListener("submit", (event) => {
   const question = event.target.dataset.confirm;
   if (question && !confirm(question)) event.preventDefault();
+  else if (event.target.method === "post") event.target.setAttribute("aria-busy", "true");
 });
 
 document.addEventListener("keydown", (event) => {
