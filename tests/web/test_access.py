@@ -17,7 +17,7 @@ from tocsin.web import create_app
 def api_routes(client, shop):
     """Every operation in the OpenAPI document, so that a new one is checked too."""
     return [
-        (method.upper(), path.format(name="charge", run_id=shop.failed))
+        (method.upper(), path.format(name="charge", host="web-1", run_id=shop.failed))
         for path, methods in client.get("/api/v1/openapi.json").json()["paths"].items()
         for method in methods
     ]
