@@ -44,7 +44,7 @@ def test_without_a_token_only_healthz_answers(shop, client, client_as):
     for method, path in routes:
         response = stranger.request(method, path)
         assert (response.status_code, response.headers["www-authenticate"]) == (401, "Bearer"), path
-        assert "charge" not in response.text
+        assert "charge" not in re.sub(r'\?to=[^"]*', "", response.text)  # where the stranger asked to go
     assert stranger.get("/healthz").json() == {"ok": True}
 
 

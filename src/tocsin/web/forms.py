@@ -117,7 +117,7 @@ class Submission(Mapping[str, str]):
         fields: Sequence[tuple[str, str]] = (),
         error: str | None = None,
     ) -> Response:
-        asked = {"title": title, "detail": detail, "button": button, "fields": fields, "error": error}
+        asked: dict[str, Any] = {"title": title, "detail": detail, "button": button, "fields": fields, "error": error}
         return render(self._request, "ask.html", status, back=page_of_form(self._request), **asked)
 
 
