@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 from tocsin._util.extras import needs_extra
 from tocsin.errors import TocsinError
 from tocsin.scheduler import Scheduler
-from tocsin.web import api_jobs, api_runs, changes, monitoring, pages, sessions
+from tocsin.web import api_jobs, api_runs, changes, job_page, monitoring, pages, sessions, task_pages
 from tocsin.web.access import Authenticator
 from tocsin.web.api_shapes import ROUTE_DEFAULTS
 from tocsin.web.middleware import AuthMiddleware
@@ -50,7 +50,14 @@ def build(app: Scheduler, authenticator: Authenticator) -> FastAPI:
     web.add_middleware(AuthMiddleware, authenticator=authenticator)
     for router in (api_jobs.router, api_runs.router):
         web.include_router(router, prefix="/api/v1", **ROUTE_DEFAULTS)
-    for router in (pages.router, changes.router, sessions.router, monitoring.router):
+    for router in (
+        pages.router,
+        job_page.router,
+        task_pages.router,
+        changes.router,
+        sessions.router,
+        monitoring.router,
+    ):
         web.include_router(router, include_in_schema=False)
     web.router.routes.append(Route("/mcp", _Mcp(), methods=["POST"]))  # stateless, so it has no stream to GET
     web.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))

@@ -9,7 +9,7 @@ from fastapi import Request, Response
 from tocsin.errors import Conflict
 from tocsin.scheduler import checks
 from tocsin.scheduler.queries import Queries
-from tocsin.web import pages
+from tocsin.web import job_page, pages, task_pages
 from tocsin.web.forms import Form, form_router
 from tocsin.web.parameters import App, Who
 from tocsin.web.rendering import redirect
@@ -29,7 +29,7 @@ def change_job(
     name: str,
 ) -> Response:
     did: str = verb
-    form.on_refusal(partial(pages.job, request, app, name))
+    form.on_refusal(partial(job_page.job, request, app, name))
     match verb:
         case "run":
             return redirect(request, f"/runs/{app.run_now(name, actor=who.actor).id}", did=did)
@@ -63,7 +63,7 @@ def change_group(
 
 @router.post("/approvals/{verb}")
 def decide(request: Request, app: App, who: Who, form: Form, verb: Literal["approve", "reject"], name: str) -> Response:
-    form.on_refusal(partial(pages.approvals, request, app))
+    form.on_refusal(partial(task_pages.approvals, request, app))
     if verb == "approve":
         app.approve(name, actor=who.actor, ttl=form.text("ttl"))
     else:
@@ -103,7 +103,7 @@ def change_run(
 
 @router.post("/task")
 def start_task(request: Request, app: App, who: Who, form: Form, name: str) -> Response:
-    form.on_refusal(partial(pages.task, request, app, name))
-    args = read_values(pages.published_task(app, name).schema, form)
+    form.on_refusal(partial(task_pages.task, request, app, name))
+    args = read_values(task_pages.published_task(app, name).schema, form)
     run = app.enqueue(name, args, delay=form.text("delay"), actor=who.actor)
     return redirect(request, f"/runs/{run.id}", did="run")
