@@ -22,7 +22,7 @@ class Configuration:
 
     def __init__(self, arguments: Mapping[str, Any], config: object, on_override: Callable[[], None]) -> None:
         store = arguments["store"]
-        self.engine = None if isinstance(store, str) else store  # an `Engine` or `URL` that was given as the store
+        self.engine = None if isinstance(store, str) else store  # an `Engine`, `URL` or `Framework` given as the store
         self._given = read_settings({**arguments, "store": store if isinstance(store, str) else None})
         check_addresses(self._given, self.engine)
         config = os.environ.get("TOCSIN_CONFIG", "").strip() or None if config is None else config
@@ -37,7 +37,7 @@ class Configuration:
     @property
     def settings(self) -> Settings:
         if self._resolved is None:
-            self._resolved = self._settings_with(self.documents) if self.sources else self._given
+            self._resolved = self._settings_with(self.documents) if self.sources or self.fallbacks else self._given
             if not self._resolved.log:
                 log.setLevel("ERROR")
         return self._resolved

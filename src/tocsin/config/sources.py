@@ -13,6 +13,7 @@ from tocsin.config.document import BadLine, Document, Entry
 from tocsin.config.toml import expand, parse_toml
 from tocsin.errors import BadInput, TooLarge
 from tocsin.model.settings import Settings, read_settings
+from tocsin.store.framework import Framework
 from tocsin.store.location import Location
 
 MAX_BYTES = 10_000_000
@@ -94,7 +95,8 @@ def settings_of(documents: Iterable[Document], outranked: Collection[str]) -> di
 
 def check_addresses(settings: Settings, engine: object = None) -> None:
     """Refuse a bad `store` or `bus` where it is given. It connects to neither."""
-    Location(engine or settings.store)
+    if not isinstance(engine, Framework):  # whose test runner may yet choose another database
+        Location(engine or settings.store)
     if settings.bus is not None:
         open_bus(settings.bus, settings.namespace)
 

@@ -114,7 +114,20 @@ class Attempt:
             self._report = self.env.reports.add(Report(self.run, self.policy.logs, self.secrets))
         return self._report
 
+    @property
+    def needs_child(self) -> bool:
+        """No other process could see the database of a framework's test."""
+        return bool(self.policy.process) and not (self.app and self.app.framework and self.app.framework.is_testing)
+
+    def _refuse_in_atomic(self, what: str) -> None:
+        if self.app and self.app.framework and self.app.framework.is_in_transaction:
+            raise TocsinError(
+                f"{what} cannot be used inside atomic(), as it would be stored even if that is rolled back: "
+                "move it out of the block"
+            )
+
     def save(self, checkpoint: object) -> None:
+        self._refuse_in_atomic("current().save")
         self.entry.handler.check_checkpoint(checkpoint)
         text = None if checkpoint is None else self.env.sizes.json(checkpoint, "the checkpoint")
         if not self._in_transaction:
@@ -141,6 +154,7 @@ class Attempt:
     def transaction(self) -> Iterator["Connection"]:
         if self._in_transaction:
             raise TocsinError("current().transaction() is already open; use conn.begin_nested() inside it")
+        self._refuse_in_atomic("current().transaction()")
         checkpoint, self._in_transaction = self.run.checkpoint, True
         try:
             with self.env.store.handler_transaction(

@@ -147,11 +147,11 @@ class Runner:
 
     def _run(self, attempt: Attempt) -> None:
         try:
-            if attempt.policy.process:
+            if needs_child := attempt.needs_child:
                 invoke.setups_of(attempt).refuse_overrides(attempt.entry.handler.arguments.needs.values())
             outcome = self._refusal(attempt) or (
                 self._children.run(attempt)
-                if attempt.policy.process
+                if needs_child
                 else contextvars.Context().run(invoke.call, attempt, self.event_loop)
             )
         except (OSError, CannotRun) as error:  # no process, thread or loop; a handler's errors do not get here

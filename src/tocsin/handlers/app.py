@@ -2,12 +2,15 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from tocsin.handlers.propagation import Propagation
 from tocsin.handlers.setups import Setups
 from tocsin.model.rows import RunNotes
 from tocsin.model.settings import Settings
+
+if TYPE_CHECKING:
+    from tocsin.store.framework import Framework
 
 
 class Wrap(NamedTuple):
@@ -28,6 +31,8 @@ class App(Protocol):
 
     @property
     def settings(self) -> Settings: ...
+    @property
+    def framework(self) -> "Framework | None": ...
     @property
     def is_started(self) -> bool: ...
     @property

@@ -18,6 +18,8 @@ from tocsin.ops.unit_of_work import TransactionOptions, UnitOfWork
 from tocsin.scheduler.declarations import Declarations
 from tocsin.store.clock import Clock
 from tocsin.store.database import Store
+from tocsin.store.framework import Framework
+from tocsin.store.lent import LentStore
 from tocsin.store.location import Location
 from tocsin.store.session import Session
 
@@ -37,9 +39,12 @@ class Backend:
     will_start: bool = False
     _transactions: TransactionRunner | None = None
     _published: Catalog | None = None
+    _framework: Framework | None = None  # that of the open store
 
     @property
     def transactions(self) -> TransactionRunner:
+        if self._framework and self._transactions and self._framework.is_testing != self._is_lent:
+            self.reset()
         if self._transactions is None:
             with self.declarations.registry.lock:
                 self._transactions = self._transactions or self._open()
@@ -50,12 +55,20 @@ class Backend:
         return self.transactions.store
 
     def read(self, query: Callable[[Session], T]) -> T:
-        self._publish_missing()
-        return self.store.read(query)
+        store, connection = self.store, self.joined(None)
+        self._publish_missing(connection)
+        host = store.host_transaction(connection) if connection else None
+        return store.join(host, query) if host else store.read(query)
 
     def transact(self, use_case: Callable[[UnitOfWork], T], connection: object = None) -> T:
+        connection = self.joined(connection)
         self._publish_missing(connection)
         return self.transactions.run(use_case, connection)
+
+    def joined(self, connection: object) -> object:
+        """The caller's transaction: the one that it gave, or else the one that its framework has open."""
+        framework = self.store.location.framework
+        return framework.transaction() if framework and connection is None else connection
 
     def close(self) -> None:
         if self._transactions is not None:
@@ -65,13 +78,21 @@ class Backend:
         """The settings have changed, so the next use opens the store that they now name."""
         self._transactions = self._published = None
 
+    @property
+    def _is_lent(self) -> bool:
+        return self._transactions is not None and isinstance(self._transactions.store, LentStore)
+
     def _open(self) -> TransactionRunner:
         settings = self.configuration.settings
         location = self.sandbox or Location(self.configuration.engine or settings.store)
         namespace = f"sandbox-{uuid4().hex}" if self.sandbox else settings.namespace
         lease = settings.lease.total_seconds()
-        store = Store(location, namespace, self.clock, lease, create=self.configuration.creates_store)
-        bus = None if settings.bus is None or self.sandbox else open_bus(settings.bus, namespace)
+        self._framework = location.framework
+        is_testing = location.framework is not None and location.framework.is_testing
+        store = (LentStore if is_testing else Store)(
+            location, namespace, self.clock, lease, create=self.configuration.creates_store
+        )
+        bus = None if settings.bus is None or self.sandbox or is_testing else open_bus(settings.bus, namespace)
         options = TransactionOptions(
             settings.sizes, settings.plan, {}, notify_on=settings.notify_on, web_url=settings.web_url
         )
@@ -88,7 +109,7 @@ class Backend:
             joined = connection if self.store.has_one_writer else None
             program = self.configuration.settings.name
             transactions.run(partial(publish_missing, program=program, manifest=self._to_publish(catalog)), joined)
-            if joined is not None:  # the caller may still roll back
+            if joined is not None or self._is_lent:  # the caller may still roll back
                 return
         self._published = catalog
 

@@ -211,7 +211,8 @@ class RunCalls(Base):
             notes=dumps(notes) if notes else None,
         )
         atomic = len(texts) > 1 or placement.debounces or bool(placement.tags) or actor is not None
-        return [run_record(row) for row in self._backend.transactions.run(use_case, connection, atomic=atomic)]
+        rows = self._backend.transactions.run(use_case, self._backend.joined(connection), atomic=atomic)
+        return [run_record(row) for row in rows]
 
 
 def _pacer(timeout: Duration | None) -> Callable[[Run], float]:

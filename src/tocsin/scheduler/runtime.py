@@ -24,6 +24,7 @@ from tocsin.scheduler.backend import Backend
 from tocsin.scheduler.declarations import Declarations
 from tocsin.scheduler.lifecycle import Lifecycle
 from tocsin.store.clock import Clock
+from tocsin.store.framework import Framework
 
 
 class Runtime:
@@ -54,6 +55,10 @@ class Runtime:
     @property
     def settings(self) -> Settings:
         return self.configuration.settings
+
+    @property
+    def framework(self) -> Framework | None:
+        return self.configuration.engine if isinstance(self.configuration.engine, Framework) else None
 
     @property
     def is_started(self) -> bool:

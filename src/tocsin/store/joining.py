@@ -14,10 +14,11 @@ from tocsin.store.commit_poller import CommitPoller
 from tocsin.store.dialects.server import Place, Server
 from tocsin.store.dialects.sql import driver_of, errors_of
 from tocsin.store.failures import MAX_LOST_INSERTS, cause_of, failure, is_lost_insert
+from tocsin.store.framework import FrameworkTransaction
 from tocsin.store.handler_transaction import is_handlers
 from tocsin.store.host_transaction import HostTransaction, adapt_sqlalchemy
 from tocsin.store.location import DIALECTS
-from tocsin.store.plain_connections import OnPlainConnection, driver_for
+from tocsin.store.plain_connections import OnCommit, OnPlainConnection, driver_for
 from tocsin.store.pools import REACHES
 from tocsin.store.session import Session
 
@@ -28,6 +29,8 @@ T = TypeVar("T")
 
 
 def host_transaction(store: "Store", connection: object, poller: CommitPoller) -> HostTransaction | None:
+    if isinstance(connection, FrameworkTransaction):  # known to be open, and on the store's database
+        return _on_plain(store, connection.raw, lambda action, _: connection.on_commit(action))
     try:
         host = _adapt(store, connection, poller)
     except SQLAlchemyError as error:  # a session connects on first use
@@ -38,15 +41,19 @@ def host_transaction(store: "Store", connection: object, poller: CommitPoller) -
 def _adapt(store: "Store", connection: object, poller: CommitPoller) -> HostTransaction:
     if driver := driver_for(connection):
         _check_kind(store, driver.kind)
-        if not store.has_one_writer:
-            store.open()  # our dialect learns the server's version from its first connection
-        return OnPlainConnection(connection, driver, store.engine, poller.expect)
+        return _on_plain(store, connection, poller.expect)
     if host := adapt_sqlalchemy(connection):
         return host
     raise BadInput(
         f"bad connection {short_repr(type(connection).__name__)}: give a SQLAlchemy Connection or Session, or a "
         "blocking connection of psycopg, psycopg2, PyMySQL, mysqlclient or sqlite3"
     )
+
+
+def _on_plain(store: "Store", raw: object, on_commit: OnCommit) -> HostTransaction:
+    if not store.has_one_writer:
+        store.open()  # our dialect learns the server's version from its first connection
+    return OnPlainConnection(raw, store.engine, on_commit)
 
 
 def join(store: "Store", host: HostTransaction, work: Callable[[Session], T]) -> T:

@@ -17,6 +17,7 @@ from tocsin.store.dialects.mysql import MySQL
 from tocsin.store.dialects.postgres import PostgreSQL
 from tocsin.store.dialects.server import Options, Server
 from tocsin.store.dialects.sqlite import SQLite
+from tocsin.store.framework import Framework
 from tocsin.store.urls import EXAMPLES, name_of, parse_store_url
 
 DIALECTS: dict[str, Dialect] = {
@@ -45,8 +46,9 @@ class Location:
         self.in_memory = kind == "sqlite" and url.database in (None, "", ":memory:")
         engine = getattr(store, "sync_engine", store)
         self._engine = engine if isinstance(engine, Engine) else None
+        self.framework = store if isinstance(store, Framework) else None
         # Whether `url` may not tell the whole way to the server.
-        self.has_engine = isinstance(self.dialect, Server) and bool(self._engine or options)
+        self.has_engine = isinstance(self.dialect, Server) and bool(self._engine or self.framework or options)
         if kind == "sqlite" and url.host:
             raise BadInput(
                 f"bad store URL 'sqlite://{url.host}': a file takes three slashes, as in sqlite:///tocsin.db"
@@ -92,7 +94,10 @@ class Location:
         """How our driver connects as the user's engine would. They are read afresh, as a password may be a token."""
         if self._options:
             return self._note_secrets(self._options())
-        assert self._engine and isinstance(self.dialect, Server)
+        assert isinstance(self.dialect, Server)
+        if self.framework:
+            return self._note_secrets(self.dialect.read_options(self.framework.options(), strict=False))
+        assert self._engine
         options = self._note_secrets(engines.options_of(self._engine, self.dialect, timeout))
         if self._as_in_1_0 is None and not self._has_our_driver:
             self._as_in_1_0 = self.dialect.find_tables_by_url(self.url, options, timeout)

@@ -56,22 +56,27 @@ def driver_for(connection: object) -> Driver | None:
     return None
 
 
+def as_connection(raw: Any, engine: Engine) -> Connection:
+    driver = driver_for(raw)
+    assert driver is not None
+    lent: Any = _Lent(raw, driver)
+    return Connection(engine, NullPool(lambda: lent).connect())
+
+
 class OnPlainConnection(OnConnection):
     """Our own engine's dialect writes the statements, as the drivers of one database take the same parameters.
 
     No driver tells of its commits, so `on_commit` comes from whoever can learn of them.
     """
 
-    def __init__(self, raw: Any, driver: Driver, engine: Engine, on_commit: OnCommit) -> None:
-        lent: Any = _Lent(raw, driver)
+    def __init__(self, raw: Any, engine: Engine, on_commit: OnCommit) -> None:
         self._raw, self._engine, self._on_commit = raw, engine, on_commit
-        self._pool = NullPool(lambda: lent)
 
     def execute(self, statements: Callable[[Connection], T]) -> T:
         info: dict[str, Any] = {}
         with suppress(TypeError):  # sqlite3 allows no weak reference
             info = _infos.setdefault(self._raw, info)
-        with Connection(self._engine, self._pool.connect()) as self._conn:
+        with as_connection(self._raw, self._engine) as self._conn:
             self._conn.info.update(info)
             result = statements(self._conn)
             info.update(self._conn.info)
