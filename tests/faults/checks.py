@@ -29,7 +29,7 @@ def doubled_occurrences(seen):
 
 
 def lost_first_occurrences(seen):
-    """The jobs were declared before the first instance said that it was ready."""
+    """The jobs were there by the time that an instance first listed them."""
     for job in JOBS:
         if (first := min(_records(seen, job), default=0)) > _first_occurrence(seen, job):
             yield f"{job} was declared by {seen.began}, but its first record is for {first}"

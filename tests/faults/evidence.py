@@ -48,7 +48,7 @@ class Evidence:
     def __init__(self, runs, ledger, journal, until):
         self.now, self.until, self.ledger = true_time(), until, ledger
         self.entries = grouped(journal.read(), lambda entry: entry.event)
-        self.began = min(entry.at for entry in self.entries["ready"])
+        self.began = min(entry.at for entry in self.entries["declared"] + self.entries["ready"])
         self._origin = self.began - 60
         self.runs = {run.id: run for run in runs}
         self.owed = [run for run in runs if run.scheduled_for.timestamp() <= until]

@@ -57,8 +57,9 @@ def serve(setup, source):
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
     if not setup.ready.value:  # so that the jobs are declared well inside one second, and their first run is certain
-        app.jobs()  # makes the tables, which takes a while
         time.sleep(-true_time() % 1)
+        if app.jobs():
+            journal.write("declared")
     while not started.is_set():  # a start fails while the store is away, and a supervisor would try again
         with suppress(tocsin.StoreError):
             app.start()
