@@ -63,7 +63,7 @@ def test_pausing_holds_runs_and_is_a_warning(app, client, client_as, kind, name)
 
 def test_listings_show_and_filter_by_queue_and_tag(app, client):
     plain = app.enqueue("divide")
-    assert "Queue" not in words(client.get("/runs")) + words(client.get(f"/runs/{plain.id}"))
+    assert "Queue" not in words(client.get("/runs")).partition("All so far")[2] + words(client.get(f"/runs/{plain.id}"))
     tagged = app.enqueue("mail", tags=["<b>&7"])
     listing = client.get("/runs")
     assert "divide default pending" in words(listing) and "<b>&7" in words(listing)

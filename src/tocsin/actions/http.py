@@ -129,7 +129,10 @@ def _with_query(url: httpx2.URL, parameters: Mapping[str, Any]) -> httpx2.URL:
 
 def _outcome(reply: http_client.Reply, call: str) -> Any:
     text = reply.body.decode(errors="replace")
-    current_attempt.get().report(text, None)
+    attempt = current_attempt.get()
+    attempt.report(text, None)
+    if text and not reply.ok:  # the next attempt's reply takes its place as the output
+        attempt.write_log(attempt.secrets.star(text), is_output=True)
     why = f"{call} answered {reply}"
     if reply.status in (408, 429) or reply.status >= 500:
         delay = _retry_after(reply.headers.get("Retry-After", ""))

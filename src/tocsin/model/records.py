@@ -33,6 +33,7 @@ RunState = Literal["pending", "running", "awaiting_input", "succeeded", "failed"
 JobState = Literal["active", "paused", "disabled", "pending_approval", "done", "retired"]
 JobTrouble = Literal["failing", "overdue"]  # listings take these as they take a state
 RUN_STATES, JOB_STATES, JOB_TROUBLES = get_args(RunState), get_args(JobState), get_args(JobTrouble)
+CANCELLING = "cancelling"  # the reason of a run that was cancelled, and is running until its handler has stopped
 Result = TypeVar("Result", default=Any, covariant=True)
 
 
@@ -220,7 +221,7 @@ def run_record(row: RunRow) -> Run:
         task=row.task,
         args=loads(row.args),
         state="pending" if row.state in PENDING else row.state,
-        reason=None if row.state == RUNNING else row.reason,
+        reason=row.reason if row.state != RUNNING else CANCELLING if row.cancelling else None,
         scheduled_for=from_micros(row.scheduled_for),
         due_at=from_micros(row.due_at),
         started_at=_instant(row.started_at),

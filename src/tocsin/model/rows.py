@@ -90,6 +90,8 @@ class RunNotes(TypedDict, total=False):
     progress: dict[str, Any] | None
     key: str | None  # the key that a following run will take
     starts: list[list[Any]] | None  # see `model.starts`
+    log: int | None  # the number of its latest start's log, until that start is in `starts`
+    answers: list[list[Any]] | None  # what was provided: when, by whom, and the values with their secrets starred
     earlier_steps: int | None  # the last position before its latest `Continue` or `Await`
     waits: list[int] | None  # the positions of the steps for which it was suspended
     failed_step: int | None  # the position of the step whose failure ended it

@@ -21,22 +21,25 @@ class Start:
     ended_at: datetime | None
     outcome: str  # running, succeeded, failed, skipped, cancelled, continued, awaiting_input, interrupted or died
     reason: str | None = None
+    log: int | None = None  # the `attempt` for `logs`, if it logged anything
 
 
 def starts_of(run: RunRow) -> list[Start]:
     noted = run.notes.get("starts") or ()
-    starts = [Start(host, from_micros(at), from_micros(end), outcome, why) for host, at, end, outcome, why, *_ in noted]
+    starts = [Start(host, from_micros(at), from_micros(end), *rest[:3]) for host, at, end, *rest in noted]
     if (at := _unnoted_start(run)) is not None:
         ended = None if run.finished_at is None else from_micros(max(run.finished_at, at))
-        starts.append(Start(run.host, from_micros(at), ended, run.state, run.reason if ended else None))
+        starts.append(
+            Start(run.host, from_micros(at), ended, run.state, run.reason if ended else None, run.notes.get("log"))
+        )
     return starts
 
 
 def note_end(run: RunRow, outcome: str, reason: str | None, now: int) -> None:
     """Call it while the row still shows the start."""
     if (at := _unnoted_start(run)) is not None:
-        entry = [run.host, at, max(now, at), outcome, reason and reason[:MAX_REASON]]
-        run.note(starts=[*(run.notes.get("starts") or ()), entry][-MAX_KEPT:])
+        entry = [run.host, at, max(now, at), outcome, reason and reason[:MAX_REASON], run.notes.get("log")]
+        run.note(starts=[*(run.notes.get("starts") or ()), entry][-MAX_KEPT:], log=None)
     run.claimed_at = None
 
 

@@ -120,7 +120,7 @@ def _close(work: UnitOfWork, run: RunRow) -> None:
     policy = work.policy(run.task, run.policy)
     if policy.keep_args == "never" or (policy.keep_args == "on_error" and run.state == SUCCEEDED):
         run.args = None
-        run.note(variables=None)
+        run.note(variables=None, answers=None)
     if policy.retention is not None and policy.retention != work.policy(run.task, None).retention:
         run.keep_until = work.now + micros(policy.retention)
     if run.notes_json is not None and "fields" in run.notes:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tocsin._util.sizes import Sizes
 from tocsin.errors import Conflict
 from tocsin.model.facts import Facts, Incident
 from tocsin.model.findings import Finding, is_problem
@@ -14,7 +13,7 @@ from tocsin.ops import differences, pauses, queries
 from tocsin.ops.alerts import UNDELIVERED
 from tocsin.ops.declarations import manifest_of
 from tocsin.ops.reviews import up_to_date
-from tocsin.ops.unit_of_work import TransactionOptions, UnitOfWork
+from tocsin.ops.unit_of_work import UnitOfWork, reading
 from tocsin.rules.health import UNSERVED_AFTER, is_unreviewed, judge
 from tocsin.rules.job_health import CLOCK_SLACK
 from tocsin.rules.review import OVERDUE_AFTER
@@ -45,7 +44,7 @@ def without_store(cause: str, own: OwnReport) -> Health:
 
 def read_facts(db: Session, own: OwnReport, name: str | None = None) -> Facts:
     """With a job's `name`, only those that bear on it. It locks and writes nothing."""
-    work = UnitOfWork(db, TransactionOptions(Sizes(), may_plan=False, local_schedules={}))
+    work = reading(db)
     now = work.now
     facts = Facts(now, instances.listing(db), only_job=name)
     facts.self_reports = {row.id: [Finding(*each[:3]) for each in loads(row.findings, [])] for row in facts.live}

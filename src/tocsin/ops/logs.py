@@ -50,6 +50,12 @@ class LogPage(NamedTuple):
     is_private: bool
 
 
+class LogEnd(NamedTuple):
+    text: str
+    is_cut: bool  # more is stored before it
+    is_private: bool
+
+
 def store(db: Session, updates: Sequence[Update]) -> tuple[set[Update], list[RunRow]]:
     """Returns the updates that were stored, and the runs whose claims are lost. The rest are locked for now."""
     ids = {update.run.id for update in updates}
@@ -59,11 +65,14 @@ def store(db: Session, updates: Sequence[Update]) -> tuple[set[Update], list[Run
     for update in updates:
         if (run := locked.get(update.run.id)) is not None and run.token == update.run.token:
             stored.add(update)
+            notes = run.notes_json
             if update.progress is not None:
                 run.note(progress=vars(update.progress))
-                queue.save_notes(db, run)
             if update.log is not None:
                 rows += _make_room(db, run, update.log, update.place)
+                run.note(log=update.place.attempt)
+            if run.notes_json != notes:
+                queue.save_notes(db, run)
         elif update.run.id not in held:
             lost.append(update.run)
     logs.add(db, rows)
@@ -104,6 +113,15 @@ def read(db: Session, run_id: int, attempt: int | None, after: str | None) -> Lo
     has_more, is_private = len(rows) == PAGE_PIECES, any(row.is_private for row in rows)
     text, cursor = "".join(_with_marks(rows, number, offset)), f"{rows[-1].attempt}-{rows[-1].end_byte}"
     return LogPage(text, cursor, has_more, is_over and not has_more, is_private)
+
+
+def read_end(db: Session, run_id: int, attempt: int, size: int) -> LogEnd:
+    """The pieces of an attempt's log that start in its last `size` bytes."""
+    rows = logs.last_pieces(db, run_id, attempt, size)
+    if not rows:
+        return LogEnd("", False, False)
+    text = "".join(_with_marks(rows, attempt, rows[0].start_byte))
+    return LogEnd(text, rows[0].start_byte > 0, any(row.is_private for row in rows))
 
 
 def _read_cursor(after: str | None) -> tuple[int, int]:

@@ -11,6 +11,7 @@ from tocsin.errors import TocsinError
 from tocsin.model.facts import Waiting
 from tocsin.model.policy import load_policy
 from tocsin.model.records import (
+    JOB_STATES,
     Health,
     Instance,
     Job,
@@ -42,8 +43,6 @@ COUNTED_OVERDUE = jobs.COUNTED_OVERDUE
 Timing = overview.Timing
 TaskTotals = overview.TaskTotals
 RunSummary = overview.RunSummary
-groups = overview.groups
-jobs_by_state = overview.jobs_by_state
 
 
 @dataclass
@@ -52,6 +51,7 @@ class JobView:
 
     row: JobRow
     recent_runs: list[RunSummary] = field(default_factory=list)
+    is_overdue: bool = False
 
     def __post_init__(self) -> None:
         self.job: Job = job_record(self.row)
@@ -59,6 +59,13 @@ class JobView:
         self.is_active = self.row.state == "active"
         self.failures_in_a_row = self.row.failures_in_a_row
         self.last_failed: int | None = loads(self.row.stats, {}).get("last_failed")
+
+    @property
+    def condition(self) -> str:
+        """Its state, unless it is active and in trouble."""
+        if self.is_overdue:
+            return "overdue"
+        return "failing" if self.is_active and self.failures_in_a_row else self.row.state
 
     @property
     def schedule(self) -> Schedule | None:
@@ -215,11 +222,29 @@ def task_totals(db: Session, since: int) -> tuple[list[str], list[TaskTotals]]:
 
 
 def job_view(db: Session, name: str) -> JobView:
-    return JobView(queries.current_job(db, name))
+    return _views(db, [queries.current_job(db, name)])[0]
 
 
 def job_views(db: Session, **filters: Any) -> list[JobView]:
-    return [*map(JobView, queries.job_listing(db, **filters))]
+    return _views(db, queries.job_listing(db, **filters))
+
+
+def _views(db: Session, rows: Sequence[JobRow]) -> list[JobView]:
+    due_before = db.now() - OVERDUE_AFTER
+    late = [row.name for row in rows if row.owed_since is not None and row.owed_since <= due_before]
+    overdue = jobs.overdue_among(db, due_before, late)
+    return [JobView(row, is_overdue=row.name in overdue) for row in rows]
+
+
+def job_counts(db: Session, search: str | None, group_name: str | None) -> dict[str, int]:
+    """By state and by kind of trouble."""
+    if search is None and group_name is None:
+        return overview.jobs_by_state(db) | count_troubles(db)
+    return overview.count_matching(db, JOB_STATES, db.now() - OVERDUE_AFTER, search=search, group_name=group_name)
+
+
+def groups(db: Session, after: str, limit: int, search: str | None, state: str | None) -> list[tuple[str, int]]:
+    return overview.groups(db, after, limit, search=search, **queries.state_filter(db, state))
 
 
 def count_troubles(db: Session) -> dict[str, int]:

@@ -9,7 +9,7 @@ from tocsin.model.rows import JobRow, RunRow, TaskRow
 from tocsin.ops.reviews import up_to_date
 from tocsin.rules.review import OVERDUE_AFTER
 from tocsin.store import audit, buckets, jobs, queue, runs, search, tasks
-from tocsin.store.runs import RunFilter
+from tocsin.store.runs import Place, RunFilter
 from tocsin.store.session import Session
 
 job = jobs.require
@@ -44,23 +44,30 @@ def run_listing(
     return found
 
 
+def run_page(db: Session, wanted: RunFilter, before_run: int | None, limit: int) -> tuple[list[RunRow], Place | None]:
+    """Quick however few runs match. If it stopped before it had `limit`, also the place to go on from."""
+    before = None if before_run is None else (run(db, before_run).listed_at, before_run)
+    return search.newest_part(db, wanted, before, limit)
+
+
 def published_tasks(db: Session) -> list[TaskRow]:
     return [task for task in tasks.published(db) if task.args_schema != "{}"]
 
 
 def job_listing(db: Session, state: str | None = None, **filters: Any) -> list[JobRow]:
     """`state` may also be one of `JOB_TROUBLES`."""
-    return up_to_date(db, lambda: _stored_jobs(db, state, filters))
+    return up_to_date(db, lambda: jobs.listing(db, **state_filter(db, state), **filters))
 
 
-def _stored_jobs(db: Session, state: str | None, filters: dict[str, Any]) -> list[JobRow]:
+def state_filter(db: Session, state: str | None) -> dict[str, Any]:
     if state == "overdue":
-        return jobs.listing(db, overdue_since=db.now() - OVERDUE_AFTER, **filters)
-    return jobs.listing(db, failing=True, **filters) if state == "failing" else jobs.listing(db, state=state, **filters)
+        return {"overdue_since": db.now() - OVERDUE_AFTER}
+    return {"failing": True} if state == "failing" else {"state": state}
 
 
 job_names = jobs.names
 audit_trail = audit.listing
+audit_search = audit.search
 
 
 def next_due(db: Session, local: Collection[str]) -> int | None:

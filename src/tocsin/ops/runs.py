@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tocsin._util.schemas import mismatch
+from tocsin._util.schemas import holds_secret, mismatch
+from tocsin._util.secrets import masked
 from tocsin.errors import BadInput, Conflict
 from tocsin.model.records import question_of
 from tocsin.model.rows import AWAITING, CANCELLED, FAILED, RUNNING, SKIPPED, SUCCEEDED, RunRow, loads
@@ -14,6 +15,8 @@ from tocsin.ops.upgrading import require_finished
 from tocsin.rules.jobs import check_can_run, run_of
 from tocsin.rules.overlap import block_until_review
 from tocsin.store import queue
+
+KEPT_ANSWERS = 20
 
 
 def run_now(
@@ -66,9 +69,11 @@ def provide(
         raise Conflict(f"run {run_id} has moved on to another question, so this answer was not taken: look again")
     if run.expires_at is not None and run.expires_at <= work.now:
         raise Conflict(f"run {run_id} is not awaiting input any more: its time ran out")
-    if problem := mismatch(values, run.notes.get("fields") or {}):
+    schema = run.notes.get("fields") or {}
+    if problem := mismatch(values, schema):
         raise BadInput(f"bad input for run {run_id}: {problem}")
-    run.note(input=dict(values), fields=None)
+    answer = [work.now, actor, masked(dict(values), schema) if holds_secret(schema) else dict(values)]
+    run.note(input=dict(values), fields=None, answers=[*(run.notes.get("answers") or ()), answer][-KEPT_ANSWERS:])
     run.wait_until(work.now, work.now)
     block_until_review(run)
     work.add_audit(actor, "provide", run, ", ".join(values))

@@ -248,3 +248,8 @@ class UnitOfWork:
         if actor is not None:
             self.options.sizes.name(actor, "actor")
         self.audit.append(AuditRow(self.now, actor, action, job, run_id, None if detail is None else one_line(detail)))
+
+
+def reading(db: Session) -> UnitOfWork:
+    """For its caches of policies and manifests. Nothing commits it."""
+    return UnitOfWork(db, TransactionOptions(Sizes(), may_plan=False, local_schedules={}))

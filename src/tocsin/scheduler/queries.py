@@ -1,17 +1,20 @@
 """What the dashboard and the command line read beyond the public calls."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from tocsin._util.secrets import Path
 from tocsin.errors import StoreError
 from tocsin.model import records
+from tocsin.model.facts import Waiting
 from tocsin.model.findings import Finding, is_problem
 from tocsin.model.rows import DAWN
-from tocsin.ops import each_host, overview, queries, secrets
+from tocsin.ops import capacity, each_host, logs, overview, queries, run_view, secrets
 from tocsin.ops.health import health, without_store
 from tocsin.ops.reviews import up_to_date
+from tocsin.scheduler import checks
 from tocsin.scheduler.base import Base, runtime_of
+from tocsin.scheduler.search_calls import run_filter
 from tocsin.store.session import Session
 
 
@@ -93,12 +96,54 @@ class Queries:
     def add_recent_runs(self, views: Sequence[overview.JobView], each: int, since: int = DAWN) -> None:
         self._read(lambda db: overview.add_recent_runs(db, views, each, since))
 
-    def groups(self, limit: int) -> list[tuple[str, int]]:
-        return self._read(lambda db: overview.groups(db, limit))
+    def groups(self, after: str, limit: int, search: str | None, state: str | None) -> list[tuple[str, int]]:
+        return self._read(lambda db: overview.groups(db, after, limit, search, state))
 
     def count_in_group(self, group: str) -> int:
         return len(self._read(lambda db: queries.job_names(db, group=group)))
 
-    def job_counts(self) -> tuple[dict[str, int], dict[str, int]]:
-        """By state, and by kind of trouble."""
-        return self._read(overview.jobs_by_state), self._read(overview.count_troubles)
+    def job_counts(self, search: str | None, group: str | None) -> dict[str, int]:
+        return self._read(lambda db: overview.job_counts(db, search, group))
+
+    def run(self, run_id: int) -> run_view.RunView:
+        return self._read(lambda db: run_view.run_view(db, checks.run_number(run_id)))
+
+    def end_of_log(self, run_id: int, attempt: int, size: int) -> logs.LogEnd:
+        return self._read(lambda db: logs.read_end(db, run_id, attempt, size))
+
+    def run_page(
+        self, filters: Mapping[str, Any], before: int | None, limit: int
+    ) -> tuple[list[records.Run], tuple[int, int] | None]:
+        """If the search stopped short, also the `enqueued_at` and the id of the last run that it read."""
+        wanted, last = run_filter(self._runtime, filters), None if before is None else checks.run_number(before)
+        rows, edge = self._read(lambda db: queries.run_page(db, wanted, last, limit))
+        return [*map(records.run_record, rows)], edge
+
+    def instant(self, value: str, what: str) -> int | None:
+        """A duration means that long ago."""
+        return checks.moment(self._runtime, value, what, -1)
+
+    def audit_page(
+        self, text: str, job: str | None, before: int | None, limit: int
+    ) -> tuple[list[records.AuditEntry], int | None]:
+        """If the search stopped short, also the id of the last entry that it read."""
+        rows, edge = self._read(lambda db: queries.audit_search(db, text, job, before, limit))
+        return [*map(records.audit_record, rows)], edge
+
+    def waiting(self) -> list[Waiting]:
+        return self._read(capacity.waiting)
+
+    def queue_names(self) -> list[str]:
+        return sorted(self._read(capacity.queue_names))
+
+    def queues(self) -> list[capacity.QueueView]:
+        return self._read(capacity.queue_views)
+
+    def pools(self) -> list[capacity.PoolView]:
+        return self._read(capacity.pool_views)
+
+    def hosts(self) -> list[capacity.HostView]:
+        return self._read(capacity.host_views)
+
+    def task_standing(self) -> capacity.TaskStanding:
+        return self._read(capacity.task_standing)

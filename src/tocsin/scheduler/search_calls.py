@@ -14,6 +14,7 @@ from tocsin.model.records import RUN_STATES, Run, RunState, run_record
 from tocsin.ops import bulk, queries
 from tocsin.scheduler import checks
 from tocsin.scheduler.base import Base
+from tocsin.scheduler.runtime import Runtime
 from tocsin.store.runs import RunFilter
 
 
@@ -61,7 +62,7 @@ class SearchCalls(Base):
         zone = parse_zone(self._runtime.settings.tz)
         query = partial(
             queries.run_listing,
-            wanted=self._filter({**given, "since": since, "until": until, "search": search}),
+            wanted=run_filter(self._runtime, {**given, "since": since, "until": until, "search": search}),
             before_time=to_micros(parse_instant(before, zone, "before")) if by_time else None,
             before_run=None if before is None or by_time else checks.run_number(before),
             limit=checks.count(limit, "limit"),
@@ -81,7 +82,7 @@ class SearchCalls(Base):
     def _change_many(self, action: bulk.Action, filters: Mapping[str, Any], dry_run: bool, actor: str | None) -> int:
         for name in filters.keys() - Filters.__annotations__.keys():
             raise BadInput(unknown("filter", name, Filters.__annotations__))
-        wanted = self._filter(filters)
+        wanted = run_filter(self._runtime, filters)
         if wanted == RunFilter():
             raise BadInput(f"{action.name} needs at least one filter, such as a task or a state")
         found = self._backend.read(lambda db: action.find(db, wanted, action.states_for(wanted)))
@@ -97,18 +98,19 @@ class SearchCalls(Base):
                 count += self._backend.transact(partial(bulk.change, action=action, wanted=wanted, ids=ids))
         return count
 
-    def _filter(self, given: Mapping[str, Any]) -> RunFilter:
-        task, parent, search = given.get("task"), given.get("parent"), given.get("search")
-        return RunFilter(
-            job=checks.job_filter(given.get("job")),
-            task=None if task is None else checks.name(task_name(task), "task"),
-            state=checks.word(given.get("state"), "state", RUN_STATES),
-            parent=None if parent is None else checks.run_number(parent),
-            queue_name=checks.name(given.get("queue"), "queue"),
-            tag=checks.name(given.get("tag"), "tag"),
-            key=checks.name(given.get("key"), "key"),
-            host=checks.name(given.get("host"), "host"),
-            since=checks.moment(self._runtime, given.get("since"), "since", -1),
-            until=checks.moment(self._runtime, given.get("until"), "until", -1),
-            search=checks.search(search),
-        )
+
+def run_filter(runtime: Runtime, given: Mapping[str, Any]) -> RunFilter:
+    task, parent, search = given.get("task"), given.get("parent"), given.get("search")
+    return RunFilter(
+        job=checks.job_filter(given.get("job")),
+        task=None if task is None else checks.name(task_name(task), "task"),
+        state=checks.word(given.get("state"), "state", RUN_STATES),
+        parent=None if parent is None else checks.run_number(parent),
+        queue_name=checks.name(given.get("queue"), "queue"),
+        tag=checks.name(given.get("tag"), "tag"),
+        key=checks.name(given.get("key"), "key"),
+        host=checks.name(given.get("host"), "host"),
+        since=checks.moment(runtime, given.get("since"), "since", -1),
+        until=checks.moment(runtime, given.get("until"), "until", -1),
+        search=checks.search(search),
+    )

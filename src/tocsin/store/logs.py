@@ -25,6 +25,18 @@ def after(db: Session, run_id: int, attempt: int, offset: int, *, only: bool, li
     return db.load(LogRow, query.order_by(logs.c.attempt, logs.c.start_byte).limit(limit))
 
 
+def last_pieces(db: Session, run_id: int, attempt: int, size: int) -> list[LogRow]:
+    its = logs.c.run_id == run_id, logs.c.attempt == attempt
+    end = db.scalar(select(logs.c.end_byte).where(*its).order_by(logs.c.start_byte.desc()).limit(1)) or 0
+    return db.load(LogRow, db.select(logs, *its, logs.c.start_byte >= end - size).order_by(logs.c.start_byte))
+
+
+def attempts(db: Session, run_id: int) -> list[int]:
+    """The numbers of those that have a log."""
+    query = select(logs.c.attempt).where(logs.c.run_id == run_id, logs.c.start_byte == 0)
+    return db.column(query.order_by(logs.c.attempt))
+
+
 def remove_pieces(db: Session, run_id: int, attempt: int, starts: range) -> None:
     among = logs.c.start_byte.between(starts.start, starts.stop - 1)
     db.execute(delete(logs).where(logs.c.run_id == run_id, logs.c.attempt == attempt, among))

@@ -33,6 +33,11 @@ def remove(db: Session, name: str) -> None:
     db.execute(delete(marks).where(_named(db, name)))
 
 
+def named(db: Session, prefix: str) -> dict[str, str]:
+    """By what follows the prefix."""
+    query = select(marks.c.name, marks.c.value).where(db.ours(marks), marks.c.name.startswith(prefix, autoescape=True))
+    return {name.removeprefix(prefix): value for name, value in db.rows(query) if value is not None}
+
+
 def values(db: Session, prefix: str) -> list[str]:
-    query = select(marks.c.value).where(db.ours(marks), marks.c.name.startswith(prefix, autoescape=True))
-    return db.column(query.where(marks.c.value.is_not(None)))
+    return [*named(db, prefix).values()]

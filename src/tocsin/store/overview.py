@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Executable, bindparam, case, func, select, union_all
+from sqlalchemy import ColumnElement, Executable, and_, bindparam, case, func, select, union_all
 
-from tocsin.model.rows import AWAITING, DAWN, FINISHED, RUNNING, SUCCEEDED, JobRow
+from tocsin.model.rows import AWAITING, DAWN, FINISHED, READY, RUNNING, SUCCEEDED, THROTTLED, TIMED, JobRow
 from tocsin.store.hints import ours_unindexed, unindexed
-from tocsin.store.jobs import is_failing
+from tocsin.store.jobs import is_failing, matching
 from tocsin.store.runs import in_state
 from tocsin.store.session import Session, constant
 from tocsin.store.tables import history, jobs, queue
@@ -53,10 +53,22 @@ def jobs_by_state(db: Session) -> dict[str, int]:
     return counts | {"active": active} if active > 0 else counts
 
 
-def groups(db: Session, limit: int) -> list[tuple[str, int]]:
-    query = select(jobs.c.group_name, func.count()).where(ours_unindexed(db, jobs), jobs.c.group_name.is_not(None))
-    found = db.rows(query.group_by(jobs.c.group_name).order_by(jobs.c.group_name).limit(limit))
-    return [(name, count) for name, count in found]
+def groups(db: Session, after: str, limit: int, **filters: Any) -> list[tuple[str, int]]:
+    """By name, each with how many of its jobs pass the filters."""
+    # For a text, reading the table in its own order is quicker than following the index of groups to every row.
+    name = unindexed(db, jobs.c.group_name) if filters.get("search") else jobs.c.group_name
+    ours = db.ours(jobs) if filters.get("failing") else ours_unindexed(db, jobs)
+    query = select(name.label("name"), func.count()).where(ours, name > after, *matching(db, **filters))
+    return [(group, count) for group, count in db.rows(query.group_by(name).order_by(name).limit(limit))]
+
+
+def count_matching(db: Session, states: Sequence[str], overdue_since: int, **filters: Any) -> dict[str, int]:
+    """The jobs that pass the filters: in each of the states, failing, and overdue."""
+    ours = ours_unindexed(db, jobs), *matching(db, **filters)
+    kinds = {state: jobs.c.state == state for state in states} | {"failing": and_(*is_failing())}
+    counts = db.rows(select(*(func.count(case((kind, 1))) for kind in kinds.values())).where(*ours))[0]
+    overdue = select(func.count()).where(db.ours(jobs), *matching(db, overdue_since=overdue_since, **filters))
+    return dict(zip(kinds, counts, strict=True)) | {"overdue": db.scalar(overdue)}
 
 
 def count_failing(db: Session) -> int:
@@ -156,3 +168,29 @@ def recent_runs(db: Session, names: Sequence[str], since: int, until: int, each:
     span = {"namespace": db.namespace, "since": since, "until": until, "each": each}
     found += db.conn.execute(_newest_of_each(len(names)), values | span).all()
     return sorted({row[1]: RunSummary(*row) for row in found}.values(), key=lambda run: (run.listed_at, run.id))
+
+
+def due_by_policy(db: Session, limit: int) -> list[tuple[str, str | None, int]]:
+    """How many due runs each task has with each set of options of their own, counting up to `limit` in each state."""
+    found = list[Sequence[Any]]()
+    for state in (TIMED, READY, THROTTLED):
+        due = select(queue.c.task, queue.c.policy).where(db.ours(queue), queue.c.state == constant(state))
+        first = due.where(queue.c.queue_at <= db.now()).limit(limit).subquery()
+        found += db.rows(select(*first.c, func.count()).group_by(*first.c))
+    return [(task, policy, count) for task, policy, count in found]
+
+
+def pooled_by_policy(db: Session) -> list[tuple[str, str | None, int]]:
+    """Likewise, the runs that are under way in a pool."""
+    keys = queue.c.task, queue.c.policy
+    query = select(*keys, func.count()).where(ours_unindexed(db, queue), *in_state(queue, RUNNING))
+    found = db.rows(query.where(queue.c.pool.is_not(None)).group_by(*keys))
+    return [(task, policy, count) for task, policy, count in found]
+
+
+def jobs_of_hosts(db: Session) -> list[tuple[str, str]]:
+    """The name and the options of each job that may be one host's own."""
+    query = select(jobs.c.name, jobs.c.policy).where(ours_unindexed(db, jobs), jobs.c.program > "")
+    return [
+        (name, policy) for name, policy in db.rows(query.where(jobs.c.name.contains("@"), jobs.c.ended_at.is_(None)))
+    ]

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Select, Table, or_, select, union
 
-from tocsin.model.rows import CANCELLED, FAILED, SKIPPED, SUCCEEDED, RunRow
+from tocsin.model.rows import CANCELLED, DEFAULT_QUEUE, FAILED, FINISHED, SKIPPED, SUCCEEDED, RunRow
 from tocsin.store import runs
 from tocsin.store.hints import contains, ours_unindexed
 from tocsin.store.runs import Place, RunFilter
@@ -14,6 +14,8 @@ from tocsin.store.tables import audit, history, jobs, queue, tasks
 
 # A text that is common fills its page from this many of the newest runs. One that is not is sought through indexes.
 RECENT = 10_000
+# How many finished runs one page of the dashboard reads, for a filter that no index serves.
+SCANNED = 100_000
 
 
 def listing(db: Session, wanted: RunFilter, before: Place | None, limit: int) -> list[RunRow]:
@@ -21,14 +23,34 @@ def listing(db: Session, wanted: RunFilter, before: Place | None, limit: int) ->
     if is_narrow or not (wanted.search or wanted.host):
         return runs.page(db, wanted, before, limit)
     found = db.load(RunRow, runs.page_query(db, queue, wanted, before, limit))
-    unfiltered = _places(db, wanted._replace(search=None, host=None), before, 1).offset(RECENT)
-    edge = next(((at, run_id) for at, run_id in db.rows(unfiltered)), None)
+    edge = _edge(db, wanted._replace(search=None, host=None), before, RECENT)
     recent = wanted if edge is None else wanted._replace(since=edge[0])
     places = {*map(tuple, db.rows(_places(db, recent, before, limit)))}
     if edge is not None and len(places) < limit:
         places.update(tuple(place) for query in _older(db, wanted, edge, limit) for place in db.rows(query))
     found += runs.finished(db, [run_id for _, run_id in sorted(places, reverse=True)[:limit]])
     return runs.newest(found, limit)
+
+
+def newest_part(db: Session, wanted: RunFilter, before: Place | None, limit: int) -> tuple[list[RunRow], Place | None]:
+    """As `listing`, in a bounded time. If it stopped before its page was full, also the last place that it read."""
+    indexed = wanted._replace(
+        search=None,
+        host=None,
+        state=None if wanted.state == SUCCEEDED else wanted.state,
+        queue_name=None if wanted.queue_name == DEFAULT_QUEUE else wanted.queue_name,
+    )
+    is_scan = indexed != wanted and wanted.state in (None, *FINISHED)
+    edge = _edge(db, indexed, before, SCANNED - 1) if is_scan else None
+    if edge is None:
+        return runs.page(db, wanted, before, limit), None
+    found = runs.page(db, wanted._replace(since=edge[0]), before, limit)
+    found = [run for run in found if (run.listed_at, run.id) >= edge]
+    return found, edge if len(found) < limit else None
+
+
+def _edge(db: Session, wanted: RunFilter, before: Place | None, skip: int) -> Place | None:
+    return next(((at, run_id) for at, run_id in db.rows(_places(db, wanted, before, 1).offset(skip))), None)
 
 
 def _places(db: Session, wanted: RunFilter, before: Place | None, limit: int, *, rare: bool = False) -> Select[Any]:

@@ -13,7 +13,19 @@ from starlette.types import Receive, Scope, Send
 from tocsin._util.extras import needs_extra
 from tocsin.errors import TocsinError
 from tocsin.scheduler import Scheduler
-from tocsin.web import api_jobs, api_runs, changes, job_page, monitoring, pages, sessions, task_pages
+from tocsin.web import (
+    api_jobs,
+    api_runs,
+    capacity_pages,
+    changes,
+    job_page,
+    monitoring,
+    pages,
+    run_page,
+    run_search,
+    sessions,
+    task_pages,
+)
 from tocsin.web.access import Authenticator
 from tocsin.web.api_shapes import ROUTE_DEFAULTS
 from tocsin.web.middleware import AuthMiddleware
@@ -53,6 +65,9 @@ def build(app: Scheduler, authenticator: Authenticator) -> FastAPI:
     for router in (
         pages.router,
         job_page.router,
+        run_page.router,
+        run_search.router,
+        capacity_pages.router,
         task_pages.router,
         changes.router,
         sessions.router,

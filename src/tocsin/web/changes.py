@@ -9,7 +9,7 @@ from fastapi import Request, Response
 from tocsin.errors import Conflict
 from tocsin.scheduler import checks
 from tocsin.scheduler.queries import Queries
-from tocsin.web import job_page, pages, task_pages
+from tocsin.web import job_page, run_page, task_pages
 from tocsin.web.forms import Form, form_router
 from tocsin.web.parameters import App, Who
 from tocsin.web.rendering import redirect
@@ -80,7 +80,7 @@ def dismiss(request: Request, app: App, who: Who, run_id: int) -> Response:
 
 @router.post("/runs/{run_id}/provide")
 def provide(request: Request, app: App, who: Who, form: Form, run_id: int, question: str | None = None) -> Response:
-    form.on_refusal(partial(pages.run, request, app, run_id))
+    form.on_refusal(partial(run_page.run, request, app, run_id))
     run = app.get_run(run_id)
     # An answer to an earlier question is refused for that, not for how it fits the one that is open now.
     values = read_values(run.fields or {}, form) if question in (None, run.question) else {}
@@ -96,7 +96,7 @@ def provide(request: Request, app: App, who: Who, form: Form, run_id: int, quest
 def change_run(
     request: Request, app: App, who: Who, form: Form, run_id: int, verb: Literal["cancel", "retry"]
 ) -> Response:
-    form.on_refusal(partial(pages.run, request, app, run_id))
+    form.on_refusal(partial(run_page.run, request, app, run_id))
     (app.cancel if verb == "cancel" else app.retry)(run_id, actor=who.actor)
     return redirect(request, f"/runs/{run_id}", did=verb)
 

@@ -1,26 +1,22 @@
-"""The dashboard's pages."""
-
-from typing import Any, cast
+"""The overview, and the lists of jobs, groups and audit entries."""
 
 from fastapi import APIRouter, Request, Response
-from pydantic import NonNegativeInt
 
-from tocsin.actions.notify import NOTIFIERS
 from tocsin.model.findings import with_advice
-from tocsin.model.records import JOB_STATES, JOB_TROUBLES, RUN_STATES
+from tocsin.model.records import JOB_STATES, JOB_TROUBLES
 from tocsin.ops import overview
 from tocsin.scheduler import checks
 from tocsin.scheduler.queries import Queries
 from tocsin.web import charts
 from tocsin.web.parameters import App
-from tocsin.web.showing import paged, past_runs, show
+from tocsin.web.rendering import redirect
+from tocsin.web.showing import paged, show
 
 PAGE = 50
-SHORT_PAGE = 20
 LANES = 12
 STRIP = 16
 FEW = 5
-GROUPS = 40
+GROUPS = 8
 STATES = (*JOB_TROUBLES, *JOB_STATES)
 
 router = APIRouter()
@@ -37,6 +33,7 @@ def home(request: Request, app: App, window: str = "", after: str = "") -> Respo
     chosen = checks.word(window or None, "window", charts.WINDOWS)
     timeline = charts.Timeline(figures.now, chosen or charts.fitting_window(views, figures.now))
     Queries(app).add_recent_runs(views=views, each=charts.RUNS_IN_LANE, since=timeline.start)
+    awaiting = app.runs(state="awaiting_input", limit=FEW) if figures.awaiting_input else []
     shown = ("job_overdue", "job_failing", "run_failed", "run_dropped")  # in rows of their own, with links
     return show(
         request,
@@ -49,7 +46,7 @@ def home(request: Request, app: App, window: str = "", after: str = "") -> Respo
         counted_overdue=overview.COUNTED_OVERDUE,
         counted_runs=overview.COUNTED_RUNS,
         overdue=figures.health.overdue[:FEW],
-        awaiting=app.runs(state="awaiting_input", limit=FEW) if figures.awaiting_input else [],
+        awaiting=[queries.run(run.id) for run in awaiting],
         timeline=timeline,
         windows=charts.WINDOWS,
         lanes=[timeline.lane(view) for view in views],
@@ -59,62 +56,31 @@ def home(request: Request, app: App, window: str = "", after: str = "") -> Respo
 
 @router.get("/jobs")
 def jobs(request: Request, app: App, search: str = "", state: str = "", group: str = "", after: str = "") -> Response:
-    filters: dict[str, Any] = {
-        "search": checks.name(search.strip() or None, "search"),
-        "state": checks.word(state or None, "state", STATES),
-        "group_name": checks.name(group or None, "group"),
-        "after": checks.name(after or None, "name"),
-    }
-    found = paged(Queries(app).jobs(limit=PAGE + 1, **filters), PAGE)
-    Queries(app).add_recent_runs(views=found["rows"], each=STRIP)
-    groups, (by_state, troubles) = Queries(app).groups(GROUPS), Queries(app).job_counts()
-    counts = dict.fromkeys(STATES, 0) | by_state | troubles
-    total = sum(by_state.values())
+    queries, text, word = Queries(app), checks.search(search), checks.word(state or None, "state", STATES)
+    group_name, start = checks.name(group or None, "group"), checks.name(after or None, "name")
+    found = paged(queries.jobs(search=text, state=word, group_name=group_name, after=start, limit=PAGE + 1), PAGE)
+    queries.add_recent_runs(views=found["rows"], each=STRIP)
+    counts = dict.fromkeys(STATES, 0) | queries.job_counts(text, group_name)
+    total = sum(counts[each] for each in JOB_STATES)
+    groups = paged(queries.groups("", GROUPS + 1, text, word) if total or group else [], GROUPS)
     return show(request, app, "jobs.html", jobs=found, groups=groups, counts=counts, total=total, strip=STRIP)
 
 
-@router.get("/runs")
-def runs(
-    request: Request,
-    app: App,
-    job: str = "",
-    task: str = "",
-    state: str = "",
-    queue: str = "",
-    tag: str = "",
-    parent: int | None = None,
-    before: int | None = None,
-) -> Response:
-    filters: dict[str, Any] = {"job": job.strip() or None, "task": task.strip() or None, "parent": parent}
-    filters |= {"queue": queue.strip() or None, "tag": tag.strip() or None}
-    if state:
-        found = app.runs(state=cast(Any, state), limit=PAGE + 1, before=before, **filters)
-    else:
-        found = past_runs(app, before, PAGE + 1, **filters)
-    return show(request, app, "runs.html", runs=paged(found, PAGE), states=RUN_STATES)
-
-
-@router.get("/runs/{run_id}")
-def run(request: Request, app: App, run_id: int) -> Response:
-    found = app.get_run(run_id)
-    children = paged(app.runs(parent=run_id, limit=SHORT_PAGE + 1), SHORT_PAGE)
-    return show(request, app, "run.html", run=found, children=children)
-
-
-@router.get("/tasks")
-def tasks(request: Request, app: App, after: str = "") -> Response:
-    own = (task for task in app.tasks() if not task.name.startswith(NOTIFIERS))
-    found = sorted((task for task in own if task.name > after), key=lambda task: task.name)
-    return show(request, app, "tasks.html", tasks=paged(found, PAGE))
-
-
-@router.get("/instances")
-def instances(request: Request, app: App, skip: NonNegativeInt = 0) -> Response:
-    found = sorted(Queries(app).instances(), key=lambda instance: not instance.live)
-    return show(request, app, "instances.html", instances=paged(found[skip:], PAGE), skip=skip + PAGE)
+@router.get("/groups")
+def groups(request: Request, app: App, search: str = "", state: str = "", after: str = "") -> Response:
+    start, word = checks.name(after or None, "name") or "", checks.word(state or None, "state", STATES)
+    found = Queries(app).groups(start, PAGE + 1, checks.search(search), word)
+    return show(request, app, "groups.html", groups=paged(found, PAGE))
 
 
 @router.get("/audit")
-def audit(request: Request, app: App, job: str = "", before: int | None = None) -> Response:
-    trail = app.audit(job.strip() or None, limit=PAGE + 1, before=before)
-    return show(request, app, "audit.html", trail=paged(trail, PAGE))
+def audit(request: Request, app: App, job: str = "", search: str = "", before: int | None = None) -> Response:
+    name, edge = checks.job_filter(job.strip() or None), None
+    if text := checks.search(search):
+        last = None if before is None else checks.count(before, "before")
+        trail, edge = Queries(app).audit_page(text, name, last, PAGE + 1)
+    else:
+        trail = app.audit(name, limit=PAGE + 1, before=before)
+        if name and not trail and before is None and not Queries(app).jobs(name=name):  # so it is a part of a name
+            return redirect(request, "/audit", search=name)
+    return show(request, app, "audit.html", trail=paged(trail, PAGE), edge=edge)

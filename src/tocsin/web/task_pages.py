@@ -20,7 +20,7 @@ router = APIRouter()
 def task(request: Request, app: App, name: str) -> Response:
     found = published_task(app, name)
     recent = paged(past_runs(app, None, 11, task=name), 10)
-    return show(request, app, "task.html", task=found, runs=recent)
+    return show(request, app, "task.html", task=found, runs=recent, standing=Queries(app).task_standing())
 
 
 @router.get("/approvals")

@@ -7,11 +7,12 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
-from tocsin._util.times import from_micros, parse_zone
+from tocsin._util.times import format_duration, from_micros, parse_zone
 from tocsin.errors import BadInput, TocsinError
 from tocsin.model.queues import served_text
 from tocsin.model.records import args_were_erased
 from tocsin.schedules import Schedule, read_windows
+from tocsin.web import terminal
 
 # What a page says after a change. Only the key travels in the link, so no link can put words on a page.
 NOTICES = {
@@ -24,9 +25,22 @@ NOTICES = {
     "twice": "Someone else had just done the same, so it was not done again.",
     "approve": "Approved.",
     "reject": "Rejected.",
-    "cancel": "Cancelled. A run that is under way shows as running until it has stopped.",
+    "cancel": "Cancelled. A run that is under way shows as cancelling until it has stopped.",
     "retry": "Queued again, with fresh attempts.",
     "provide": "Input sent. The run goes on.",
+    "retry_many": "Queued again, each with fresh attempts.",
+    "cancel_many": "Cancelled. Those under way show as cancelling until they have stopped.",
+    "some_runs": "Done for some of the runs. The others had changed meanwhile, or cannot take it: their pages say why.",
+    "no_runs": "Nothing was done. Those runs had changed meanwhile, or cannot take it: their pages say why.",
+    "hold": "Paused. Runs that are under way will finish.",
+    "forget": "Forgotten.",
+}
+# The states of a run in which a notice about it still holds.
+_TRUE_WHILE = {
+    NOTICES["run"]: ("pending",),
+    NOTICES["retry"]: ("pending",),
+    NOTICES["provide"]: ("pending", "running"),
+    NOTICES["cancel"]: ("running", "cancelled"),
 }
 _FRAME = re.compile(r'^[ |]+File ".*', re.MULTILINE)
 _FLUSH = re.compile(r"^(?: +\| )?(\S.*)", re.MULTILINE)  # not indented, but for the bar of an exception group
@@ -104,7 +118,7 @@ def counted(count: int, noun: str) -> str:
 
 def gist(error: str | None) -> str:
     """The line of a traceback that names the exception, or else the last line."""
-    text = (error or "").strip()
+    text = terminal.plain(error or "").strip()
     line, after_frames = text.rpartition("\n")[2], _FRAME.split(text)[1:]
     if after_frames and not line.startswith("Stopped by its timeout") and (named := _FLUSH.search(after_frames[-1])):
         line = named[1]
@@ -119,6 +133,9 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "counted": counted,
     "args_were_erased": args_were_erased,
     "gist": gist,
+    "colored": terminal.colored,
+    "duration": format_duration,
+    "true_in": lambda notice, state: notice if state in _TRUE_WHILE.get(notice, [state]) else None,
     "instant": from_micros,
     "number": "{:,}".format,
     "words": lambda word: word.replace("_", " "),

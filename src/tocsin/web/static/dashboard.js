@@ -2,6 +2,7 @@
 "use strict";
 
 const REFRESH_MS = 5000;
+const GROWING_MS = 1500; // while a log on the page is being written
 const root = document.documentElement;
 const shown = new Map(); // by id, the markup that each live part came with
 
@@ -27,20 +28,23 @@ const markup = (part) => part.outerHTML.replace(/<input type="hidden" data-own[^
 function isInUse(part) {
   const selection = getSelection();
   return (
-    (part.contains(document.activeElement) && document.activeElement.matches("input, select, textarea")) ||
+    (part.contains(document.activeElement) && document.activeElement.matches("input:not([type=checkbox]), select, textarea")) ||
     part.querySelector("[data-edited], [aria-busy], :active") ||
     (!selection.isCollapsed && selection.containsNode(part, true))
   );
 }
 
 function replace(part, fresh) {
-  const focusable = "a[href]:not([tabindex]), button, summary, pre[tabindex]";
+  const focusable = "a[href]:not([tabindex]), button, [type=checkbox], summary, pre[tabindex]";
   const focused = [...part.querySelectorAll(focusable)].indexOf(document.activeElement);
   const focusedText = document.activeElement.textContent;
   const scrolled = [...part.querySelectorAll("pre")].map((pre) => pre.scrollTop);
   for (const details of part.querySelectorAll("details[id]")) {
     fresh.querySelector(`#${details.id}`)?.toggleAttribute("open", details.open);
   }
+  const state = (each) => each.querySelector("h1 .state")?.textContent;
+  if (state(part) !== state(fresh)) document.getElementById("notice")?.remove(); // it told of the state before
+  part.dispatchEvent(new CustomEvent("replacing", { bubbles: true, detail: fresh }));
   part.replaceWith(fresh);
   fresh.querySelectorAll("pre").forEach((pre, index) => (pre.scrollTop = scrolled[index] ?? 0));
   if (focused >= 0) {
@@ -64,9 +68,13 @@ async function refresh() {
   }
 }
 
+function refreshLater() {
+  setTimeout(keepFresh, document.querySelector("[data-growing]") ? GROWING_MS : REFRESH_MS);
+}
+
 async function keepFresh() {
   if (!document.hidden) await refresh().then(() => setPulse(true), () => setPulse(false));
-  setTimeout(keepFresh, REFRESH_MS);
+  refreshLater();
 }
 
 document.addEventListener("DOMContentLoaded", () => {
@@ -80,7 +88,7 @@ document.addEventListener("DOMContentLoaded", () => {
   // The answer to a refused form has no address that could be fetched again.
   if (document.body.dataset.method === "GET" && document.querySelector("[data-live], [data-reload]")) {
     setPulse(shown.size > 0);
-    setTimeout(keepFresh, REFRESH_MS);
+    refreshLater();
   }
 });
 
