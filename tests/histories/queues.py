@@ -131,7 +131,8 @@ class QueueHistory(RuleBasedStateMachine):
             expected = self.expected[run.id]
             with suppress(Conflict) if expected.key else nullcontext():  # another run may hold its key
                 self.app.retry(run)
-                expected.due, expected.expires = self.clock.now(), None
+                # It is as new, but for its deadline. One that never started keeps a time that is still to come.
+                expected.due, expected.expires, expected.starts = max(expected.due, self.clock.now()), None, 0
 
     @rule(minutes=waits)
     def advance(self, minutes):
