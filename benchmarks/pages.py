@@ -26,6 +26,7 @@ REPEATS = 5
 TARGET_MS = 200
 HOUR = 3_600_000_000
 BUSY = "job-100000"  # has a tenth of all runs
+LOGGED = 600_000  # has a log of 16 MB, in colour
 PAGES = [
     "/",
     "/?window=7d",
@@ -38,6 +39,12 @@ PAGES = [
     "/jobs?group=group-7",
     "/jobs?search=job",
     "/jobs?search=nothing",
+    "/jobs?search=group-7&state=active",
+    "/jobs?search=job&group=group-7",
+    "/jobs?search=été",
+    "/jobs?state=active",
+    "/groups",
+    "/groups?search=job",
     f"/job?name={BUSY}",
     "/runs",
     "/runs?before=500000",
@@ -49,13 +56,35 @@ PAGES = [
     "/runs?task=task-3&state=cancelled",
     "/runs?job=job-100003&task=task-3&state=succeeded",
     f"/runs?job={BUSY}&state=cancelled",
+    "/runs?search=job",
+    "/runs?search=nothing",
+    "/runs?search=nothing&before=500000",
+    "/runs?search=nothing&state=pending",
+    "/runs?search=job-1500",
+    "/runs?search=été",
+    "/runs?search=declined&state=failed",
+    "/runs?search=nothing&task=task-3",
+    "/runs?since=3d&until=2d",
+    "/runs?key=order-5000",
+    "/runs?tag=customer:7",
+    "/runs?tag=customer:7&search=nothing",
+    "/runs?queue=mail",
+    "/runs?queue=default",
+    "/runs?host=worker-1",
+    "/runs?host=nowhere",
+    "/runs?host=nowhere&state=succeeded",
     "/runs/500000",
+    f"/runs/{LOGGED}",
+    "/queues",
+    "/pause?kind=queue&name=default",
     "/tasks",
     "/task?name=task-3",
     "/approvals",
     "/instances",
     "/audit",
     f"/audit?job={BUSY}",
+    "/audit?search=job",
+    "/audit?search=nothing",
     "/api/v1/jobs",
     "/api/v1/runs",
     "/api/v1/runs?search=job",
@@ -71,6 +100,13 @@ PAGES = [
     "/api/v1/status",
     "/metrics",
     "/healthz",
+]
+# Each counts the runs, and asks for confirmation.
+QUESTIONS = [
+    "/matching-runs/retry?state=failed",
+    "/matching-runs/retry?search=bank",
+    "/matching-runs/retry?task=task-3&since=12h",
+    "/matching-runs/cancel?state=pending",
 ]
 CALLERS_PAGES = ["/api/v1/jobs", "/api/v1/runs"]
 
@@ -140,18 +176,30 @@ def _statements(now: int) -> list[str]:
         host="'worker-1:4242'",
         reason="CASE i % 53 WHEN 1 THEN 'ConnectionError: the bank did not answer' WHEN 2 THEN 'missed' END",
         dedupe_key="CASE WHEN i % 100 = 0 THEN 'order-' || i END",
+        queue="CASE WHEN i % 20 = 1 THEN 'mail' ELSE 'default' END",
         attempt=1,
         missed=0,
         **dict.fromkeys(["due_at", "scheduled_for", "listed_at"], past),
         **run,
     )
-    return [jobs, planned, finished, _insert("audit", JOBS, at=began, action="'add'", job=job(shuffled))]
+    tags = _insert(
+        "tags",
+        RUNS // 10,
+        run_id="10 * i + 1",
+        tag="'customer:' || (i % 10)",
+        listed_at=past.replace("i *", "10 * i *"),
+    )
+    piece = "".join(f"\x1b[32mok\x1b[0m copied file {line:06} to the archive\n" for line in range(350))
+    span = {"start_byte": f"i * {len(piece)}", "end_byte": f"(i + 1) * {len(piece)}"}
+    log = _insert("logs", 1000, run_id=LOGGED, attempt=1, is_private=0, content=f"'{piece}'", **span)
+    return [jobs, planned, finished, tags, log, _insert("audit", JOBS, at=began, action="'add'", job=job(shuffled))]
 
 
 def scheduler(url: str) -> Scheduler:
     app = Scheduler(url, clock=ManualClock("2027-01-04T12:00:00Z"))
+    app.pool("bank", concurrency=5)
     for number in range(TASKS):
-        app.task(lambda customer: None, name=f"task-{number}")
+        app.task(lambda customer: None, name=f"task-{number}", pool="bank" if number == 5 else None)
     return app
 
 
@@ -184,6 +232,11 @@ def measure(url: str) -> dict[str, float]:
         with TestClient(create_app(app, auth=lambda request, who=who: who)) as client:
             for page in pages:
                 times[page + label] = _median_ms(partial(_get, client, page))
+    with TestClient(
+        create_app(app, auth=lambda request: "operator"), headers={"Sec-Fetch-Site": "same-origin"}
+    ) as client:
+        for form in QUESTIONS:
+            times[form] = _median_ms(lambda form=form: client.post(form).raise_for_status())
     app._backend.clock.advance("23h")
     return times | {"health(), with nearly every job overdue": _median_ms(app.health)}
 

@@ -172,3 +172,12 @@ def test_an_unusable_proxy_matters_only_to_the_calls_that_need_it(run_once, serv
 def test_a_key_for_asymmetric_signatures_is_no_secret():
     with pytest.raises(BadInput, match="asymmetric"):
         Http("http://127.0.0.1/", secret="whsk_" + "A" * 44)
+
+
+def test_the_reply_to_a_failed_attempt_outlasts_the_next(app, run_once, server):
+    server.reply = lambda call: (404, {}, [b"no such order"])
+    run = run_once(Http(server.url))
+    server.reply = lambda call: (200, {}, [b"done"])
+    app.retry(run)
+    app.tick()
+    assert (app.logs(run, attempt=1), app.get_run(run).output) == ("no such order", "done")

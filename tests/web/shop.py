@@ -3,7 +3,7 @@
 import threading
 from contextlib import contextmanager
 from html import unescape
-from re import sub
+from re import findall, sub
 from socket import create_server
 from types import SimpleNamespace
 from typing import Annotated, Literal
@@ -72,7 +72,7 @@ def open_shop(app, clock):
 
 def pages_of(shop):
     runs = [f"/runs/{run_id}" for run_id in (shop.failed, shop.indexed, shop.refund)]
-    lists = ["/", "/jobs", "/runs", "/tasks", "/approvals", "/instances", "/audit"]
+    lists = ["/", "/jobs", "/groups", "/runs", "/queues", "/tasks", "/approvals", "/instances", "/audit"]
     return [*lists, *runs, "/job?name=charge", f"/job?name={shop.request}", "/task?name=send_email"]
 
 
@@ -94,3 +94,21 @@ def served(web):
         finally:
             server.should_exit = True
             thread.join()
+
+
+def links(response, pattern):
+    """The addresses of the links whose start tag or text has this."""
+    return [
+        unescape(href)
+        for whole, href in findall(r'(<a [^>]*?href="([^"]*)".*?</a>)', response.text)
+        if pattern in whole
+    ]
+
+
+def agreed(question):
+    """The fields that a page which asks for confirmation would send."""
+    assert 'name="confirmed"' in question.text, words(question, question.status_code)
+    fields = {}
+    for name, value in findall(r'<input type="hidden" (?:data-own )?name="(\w+)" value="([^"]*)"', question.text):
+        fields.setdefault(name, []).append(unescape(value))
+    return fields

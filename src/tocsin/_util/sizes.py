@@ -10,6 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from tocsin.errors import BadInput, TooLarge, short_repr
 
+_COLOR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _UNSTORABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -26,7 +27,7 @@ encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", 
 
 def one_line(text: object) -> str:
     """Text from anywhere as a short line that every database accepts."""
-    return _UNSTORABLE.sub(" ", str(text)[:1000])
+    return _UNSTORABLE.sub(" ", _COLOR_CODE.sub("", str(text)[:1000]))
 
 
 def is_name(value: object) -> bool:
