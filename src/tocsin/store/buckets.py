@@ -2,11 +2,15 @@
 
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import ColumnElement, delete, func, select, tuple_, update
+from sqlalchemy import ColumnElement, bindparam, delete, func, tuple_, update
 
 from tocsin.model.rows import BucketRow
-from tocsin.store.session import Session, chunks
+from tocsin.store.session import Session, chunks, kept_select
 from tocsin.store.tables import buckets
+
+_NEXT_OPENING = kept_select(buckets, func.min(buckets.c.opens_at).label("first")).where(
+    buckets.c.opens_at > bindparam("after")
+)
 
 
 def get(db: Session, task: str, names: Collection[str]) -> list[BucketRow]:
@@ -39,9 +43,7 @@ def reopen_pooled(db: Session) -> None:
 
 
 def next_opening(db: Session, after: int) -> int | None:
-    opens_at: int | None = db.scalar(
-        select(func.min(buckets.c.opens_at)).where(db.ours(buckets), buckets.c.opens_at > after)
-    )
+    opens_at: int | None = db.ask(_NEXT_OPENING, after=after)[0][0]
     return opens_at
 
 
@@ -49,14 +51,20 @@ def put(db: Session, rows: Sequence[BucketRow]) -> None:
     db.upsert(buckets, rows)
 
 
-def _is_stale(db: Session, now: int) -> ColumnElement[bool]:
-    return db.ours(buckets) & buckets.c.opens_at.is_(None) & (buckets.c.stale_at < now)
+def _is_stale(now: object) -> ColumnElement[bool]:
+    return buckets.c.opens_at.is_(None) & (buckets.c.stale_at < now)
+
+
+_STALE = (
+    kept_select(buckets, buckets.c.task, buckets.c.bucket).where(_is_stale(bindparam("now"))).limit(bindparam("limit"))
+)
 
 
 def stale(db: Session, now: int, limit: int) -> list[tuple[str, str]]:
-    query = select(buckets.c.task, buckets.c.bucket).where(_is_stale(db, now))
-    return [(task, bucket) for task, bucket in db.rows(query.limit(limit))]
+    return [(task, bucket) for task, bucket in db.ask(_STALE, now=now, limit=limit)]
 
 
 def remove_stale(db: Session, keys: Sequence[tuple[str, str]], now: int) -> None:
-    db.execute(delete(buckets).where(_is_stale(db, now), tuple_(buckets.c.task, buckets.c.bucket).in_(keys)))
+    db.execute(
+        delete(buckets).where(db.ours(buckets), _is_stale(now), tuple_(buckets.c.task, buckets.c.bucket).in_(keys))
+    )

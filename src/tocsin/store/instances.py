@@ -1,6 +1,6 @@
 """Statements on instances."""
 
-from sqlalchemy import ColumnElement, delete, select, update
+from sqlalchemy import ColumnElement, delete, select
 
 from tocsin.model.rows import GONE, GONE_LISTED_FOR, InstanceRow
 from tocsin.store.session import Session
@@ -8,6 +8,8 @@ from tocsin.store.tables import STORED_FIELDS, instances
 
 _REGISTERED = f"""SELECT {", ".join(STORED_FIELDS[instances])} FROM tocsin_instances
     WHERE namespace = :namespace AND lapsed <> {GONE} ORDER BY seq"""
+_RENEW = """UPDATE tocsin_instances SET heartbeat_at = :now, shortest_lease = :shortest, findings = :findings
+    WHERE namespace = :namespace AND id = :id AND lapsed = 0"""
 
 
 def _instance(db: Session, instance_id: int) -> ColumnElement[bool]:
@@ -44,13 +46,7 @@ def put(db: Session, instance: InstanceRow) -> None:
 
 def renew(db: Session, instance: InstanceRow, now: int) -> bool:
     """False if the others have given this instance up, and it must join again."""
-    statement = update(instances).where(_instance(db, instance.id), instances.c.lapsed == 0)
-    return (
-        db.execute(
-            statement.values(heartbeat_at=now, shortest_lease=instance.shortest_lease, findings=instance.findings)
-        )
-        == 1
-    )
+    return db.change(_RENEW, id=instance.id, now=now, shortest=instance.shortest_lease, findings=instance.findings) == 1
 
 
 def remove(db: Session, instance_id: int) -> None:

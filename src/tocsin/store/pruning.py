@@ -1,13 +1,13 @@
 """Statements that find and delete what is past its retention."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Table, delete, exists, func, or_, select, update
+from sqlalchemy import BigInteger, ColumnElement, Select, Table, bindparam, delete, exists, func, or_, select, update
 
 from tocsin.store import logs, tags
 from tocsin.store.runs import Place
-from tocsin.store.session import Session, chunks
+from tocsin.store.session import Session, chunks, kept_select
 from tocsin.store.tables import audit, history, jobs, queue
 
 
@@ -19,34 +19,55 @@ class Old(NamedTuple):
     place: int  # where the search that found it goes on from
 
 
+def _old(order: ColumnElement[int], *conditions: ColumnElement[bool]) -> Select[Any]:
+    query = kept_select(history, history.c.id, history.c.job, history.c.kind, history.c.listed_at, order.label("place"))
+    return (
+        query.where(
+            history.c.gather.is_(None),  # a group goes with its source
+            order < _CUTOFF,
+            order >= bindparam("place"),
+            or_(order > bindparam("place"), history.c.id > bindparam("id")),
+            *conditions,
+        )
+        .order_by(order, history.c.id)
+        .limit(_LIMIT)
+    )
+
+
+_CUTOFF, _LIMIT = bindparam("cutoff", type_=BigInteger), bindparam("limit", type_=BigInteger)
+_NEXT_TASK = kept_select(history, func.min(history.c.task).label("first")).where(history.c.task > bindparam("after"))
+_OLD_RUNS = _old(
+    history.c.listed_at,
+    history.c.task == bindparam("task"),
+    history.c.finished_at < _CUTOFF,
+    history.c.keep_until.is_(None),
+)
+_EXPIRED_RUNS = _old(history.c.keep_until)
+_OLD_AUDIT = kept_select(audit, audit.c.id).where(audit.c.at < _CUTOFF).order_by(audit.c.at).limit(_LIMIT)
+_ENDED_JOBS = (
+    kept_select(jobs, jobs.c.name)
+    .where(
+        jobs.c.ended_at < _CUTOFF,
+        jobs.c.program.is_(None) | ((jobs.c.state == "retired") & ~jobs.c.schedule.startswith('{"at"')),
+        ~exists().where(queue.c.namespace == jobs.c.namespace, queue.c.job == jobs.c.name),
+    )
+    .limit(_LIMIT)
+)
+
+
 def next_task(db: Session, after: str) -> str | None:
     """Walks the names of the tasks that have history, one index probe each."""
-    task: str | None = db.scalar(select(func.min(history.c.task)).where(db.ours(history), history.c.task > after))
+    task: str | None = db.ask(_NEXT_TASK, after=after)[0][0]
     return task
 
 
 def old_runs(db: Session, task: str, cutoff: int, after: Place, limit: int) -> list[Old]:
-    wanted = (history.c.task == task, history.c.finished_at < cutoff, history.c.keep_until.is_(None))
-    return _old(db, history.c.listed_at, cutoff, after, limit, *wanted)
+    return [Old(*row) for row in db.ask(_OLD_RUNS, task=task, cutoff=cutoff, place=after[0], id=after[1], limit=limit)]
 
 
 def expired_runs(db: Session, now: int, after: Place, limit: int) -> list[Old]:
     """Those of jobs with a retention of their own."""
-    return _old(db, history.c.keep_until, now, after, limit)
-
-
-def _old(
-    db: Session, order: ColumnElement[int], below: int, after: Place, limit: int, *conditions: ColumnElement[bool]
-) -> list[Old]:
-    query = select(history.c.id, history.c.job, history.c.kind, history.c.listed_at, order.label("place")).where(
-        db.ours(history),
-        history.c.gather.is_(None),  # a group goes with its source
-        order < below,
-        order >= after[0],
-        or_(order > after[0], history.c.id > after[1]),
-        *conditions,
-    )
-    return [Old(*row) for row in db.rows(query.order_by(order, history.c.id).limit(limit))]
+    return [Old(*row) for row in db.ask(_EXPIRED_RUNS, cutoff=now, place=after[0], id=after[1], limit=limit)]
 
 
 def last_runs(db: Session, names: Sequence[str]) -> set[int]:
@@ -87,7 +108,7 @@ def delete_runs(db: Session, ids: Sequence[int]) -> int:
 
 
 def old_audit(db: Session, cutoff: int, limit: int) -> list[int]:
-    return db.column(select(audit.c.id).where(db.ours(audit), audit.c.at < cutoff).order_by(audit.c.at).limit(limit))
+    return [id for (id,) in db.ask(_OLD_AUDIT, cutoff=cutoff, limit=limit)]
 
 
 def delete_audit(db: Session, ids: Sequence[int]) -> int:
@@ -96,10 +117,7 @@ def delete_audit(db: Session, ids: Sequence[int]) -> int:
 
 def ended_jobs(db: Session, cutoff: int, limit: int) -> list[str]:
     """A declared job that is done stays, as does a retired one-shot: declared again, they would run again (G1)."""
-    added, retired = jobs.c.program.is_(None), (jobs.c.state == "retired") & ~jobs.c.schedule.startswith('{"at"')
-    busy = exists().where(queue.c.namespace == jobs.c.namespace, queue.c.job == jobs.c.name)
-    query = select(jobs.c.name).where(db.ours(jobs), jobs.c.ended_at < cutoff, or_(added, retired), ~busy)
-    return db.column(query.limit(limit))
+    return [name for (name,) in db.ask(_ENDED_JOBS, cutoff=cutoff, limit=limit)]
 
 
 def _delete(db: Session, table: Table, ids: Sequence[int]) -> int:

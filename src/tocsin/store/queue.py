@@ -1,13 +1,13 @@
 """Statements on unfinished runs."""
 
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import Select, delete, select, text, update
+from sqlalchemy import BigInteger, bindparam, delete, select, text, update
 
 from tocsin.model.rows import AWAITING, LINED_UP, NEVER, SUCCEEDED, RunRow
 from tocsin.store.claiming.base import Claim, Head, Success
-from tocsin.store.session import Session, chunks, constant
+from tocsin.store.session import Session, chunks, constant, kept_select
 from tocsin.store.tables import history, queue
 
 
@@ -29,6 +29,17 @@ _PEEK = f"""SELECT {_NEXT_TIMER}, {_NEXT_TIMER.replace("SELECT queue_at", "SELEC
     {_least("opens_at", "tocsin_buckets", "opens_at IS NOT NULL")} IS NOT NULL,
     {_least("kind", "tocsin_holds", "1 = 1")} IS NOT NULL"""
 
+_BY_ID = kept_select(queue).with_hint(queue, "FORCE INDEX (PRIMARY)", "mysql")
+_LOCKING = {skip: _BY_ID.order_by(queue.c.id).with_for_update(skip_locked=skip) for skip in (False, True)}
+_NOT_LINED_UP = kept_select(queue, queue.c.id).where(queue.c.state != LINED_UP)
+_SUCCESSES = kept_select(queue, queue.c.job).where(queue.c.state == constant(SUCCEEDED))
+_SUCCESS_OF_JOB = _SUCCESSES.where(queue.c.job == bindparam("job")).limit(1)
+_URGENT_SUCCESSES = (
+    _SUCCESSES.where(queue.c.queue_at <= bindparam("by"))
+    .order_by(queue.c.queue_at)
+    .limit(bindparam("limit", type_=BigInteger))
+)
+
 
 class Peek(NamedTuple):
     timer_at: int | None  # of the next timed run
@@ -39,27 +50,17 @@ class Peek(NamedTuple):
     has_holds: bool
 
 
-def _lock(db: Session, query: Select[Any], *, skip_locked: bool = False) -> list[RunRow]:
-    return db.load(RunRow, query.with_for_update(skip_locked=skip_locked))
-
-
-def _by_id(db: Session, ids: Sequence[int]) -> Select[Any]:
-    return db.select(queue, db.among(queue.c.id, ids)).with_hint(queue, "FORCE INDEX (PRIMARY)", "mysql")
-
-
 def get(db: Session, ids: Collection[int]) -> list[RunRow]:
-    return [run for piece in chunks(sorted(ids)) for run in db.load(RunRow, _by_id(db, piece))]
+    return [RunRow(*values) for values in db.ask_among(_BY_ID, queue.c.id, sorted(ids))]
 
 
 def lock(db: Session, ids: Collection[int], *, skip_locked: bool = False) -> list[RunRow]:
-    queries = (_by_id(db, piece).order_by(queue.c.id) for piece in chunks(sorted(ids)))
-    return [run for query in queries for run in _lock(db, query, skip_locked=skip_locked)]
+    return [RunRow(*values) for values in db.ask_among(_LOCKING[skip_locked], queue.c.id, sorted(ids))]
 
 
 def ids_of_jobs(db: Session, jobs: Sequence[str]) -> list[int]:
     """Of all these jobs' runs but the lined-up ones."""
-    query = select(queue.c.id).where(db.ours(queue), queue.c.state != LINED_UP)
-    return [id for piece in chunks(jobs) for id in db.current_ids(query.where(db.among(queue.c.job, piece)))]
+    return [*db.current_ids(lambda db: db.ask_among(_NOT_LINED_UP, queue.c.job, jobs))]
 
 
 def lock_of_jobs(db: Session, jobs: Sequence[str]) -> list[RunRow]:
@@ -69,7 +70,7 @@ def lock_of_jobs(db: Session, jobs: Sequence[str]) -> list[RunRow]:
 
 def lock_lined_up(db: Session, job: str, limit: int | None) -> list[RunRow]:
     lined_up = select(queue.c.id).where(db.ours(queue), queue.c.job == job, queue.c.state == LINED_UP)
-    return lock(db, db.current_ids(lined_up.order_by(queue.c.id).limit(limit)))
+    return lock(db, db.current_ids(lambda db: db.rows(lined_up.order_by(queue.c.id).limit(limit))))
 
 
 def with_key(db: Session, key: str) -> RunRow | None:
@@ -158,12 +159,10 @@ def next_success(db: Session) -> int | None:
     return review_by
 
 
-def jobs_with_successes(db: Session, *, job: str | None = None, by: int = NEVER, limit: int | None = None) -> set[str]:
+def jobs_with_successes(db: Session, *, job: str | None = None, by: int = NEVER, limit: int = NEVER) -> set[str]:
     """The jobs that have yet to count a success; with `limit`, those that are most urgent."""
-    query = select(queue.c.job).where(db.ours(queue), queue.c.state == constant(SUCCEEDED))
-    if job is not None:
-        return set(db.column(query.where(queue.c.job == job).limit(1)))
-    return set(db.column(query.where(queue.c.queue_at <= by).order_by(queue.c.queue_at).limit(limit)))
+    found = db.ask(_URGENT_SUCCESSES, by=by, limit=limit) if job is None else db.ask(_SUCCESS_OF_JOB, job=job)
+    return {name for (name,) in found}
 
 
 def move_planned(db: Session, task: str, old: str, new: str) -> None:
@@ -198,6 +197,9 @@ def rewrite(db: Session, runs: Sequence[RunRow]) -> None:
 
 
 def remove(db: Session, runs: Sequence[RunRow]) -> None:
+    if len(runs) == 1:
+        db.change("DELETE FROM tocsin_queue WHERE id = :id", id=runs[0].id)
+        return
     for piece in chunks([run.id for run in runs]):
         db.execute(delete(queue).where(db.among(queue.c.id, piece)))
 

@@ -2,14 +2,25 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import fields
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Executable, Select, Table, literal_column, null, select
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    Executable,
+    Select,
+    Table,
+    bindparam,
+    literal_column,
+    null,
+    select,
+)
 
 from tocsin.store.clock import StoreClock
-from tocsin.store.dialects.base import Dialect
+from tocsin.store.dialects.base import Dialect, Query
 from tocsin.store.dialects.batches import Values
 from tocsin.store.dialects.sql import errors_of, execute_raw
 from tocsin.store.tables import ROW_TYPES, STORED_FIELDS
@@ -40,6 +51,21 @@ def _whole_rows(table: Table) -> Select[Any]:
             for field in row_fields[: last + 1]
         )
     )
+
+
+def kept_select(table: Table, *columns: ColumnElement[Any]) -> Select[Any]:
+    """The start of a query for `Session.ask`: these columns, or whole rows, of the namespace that asks."""
+    return (select(*columns) if columns else _whole_rows(table)).where(table.c.namespace == bindparam("namespace"))
+
+
+@cache
+def _names(table: Table) -> Select[Any]:
+    return kept_select(table, table.c.name)
+
+
+@cache
+def _with_value(query: Query, column: Column[Any]) -> Query:
+    return query.where(column == bindparam("value"))
 
 
 @cache
@@ -78,6 +104,22 @@ class Session:
         rows: Sequence[Values] = execute_raw(self.conn, sql, parameters | {"namespace": self.namespace}).fetchall()
         return rows
 
+    def change(self, sql: str, **parameters: object) -> int:
+        """As `fetch`, for a write. Returns the number of rows that it matched."""
+        count: int = execute_raw(self.conn, sql, parameters | {"namespace": self.namespace}).rowcount
+        return count
+
+    def ask(self, query: Query, **parameters: object) -> Sequence[Values]:
+        """The rows of a query that was built once, from `kept_select`. Building one costs more than running it."""
+        return self.dialect.kept_rows(self.conn, query, parameters | {"namespace": self.namespace})
+
+    def ask_among(self, query: Query, column: Column[Any], values: Sequence[Any]) -> Sequence[Values]:
+        """As `ask`, where a column has one of any number of values."""
+        if len(values) == 1:
+            return self.ask(_with_value(query, column), value=values[0])
+        ask = partial(self.dialect.kept_rows_among, self.conn, query, {"namespace": self.namespace}, column)
+        return [row for piece in chunks(values) for row in ask(piece)]
+
     def ours(self, table: Table) -> ColumnElement[bool]:
         return _in_namespace(table, self.namespace)
 
@@ -92,19 +134,19 @@ class Session:
     def load(self, row_type: type[T], query: Select[Any]) -> list[T]:
         return [row_type(*values) for values in self.rows(query)]
 
-    def rows(self, query: "Select[*tuple[Any, ...]]") -> Sequence[Values]:
+    def rows(self, query: Query) -> Sequence[Values]:
         return self.dialect.rows(self.conn, query)
 
     def column(self, query: Select[Any]) -> list[Any]:
         return [value for (value,) in self.rows(query)]
 
-    def current_ids(self, query: Select[Any]) -> set[Any]:
+    def current_ids(self, read: Callable[["Session"], Sequence[Values]]) -> set[Any]:
         """Also those that were committed after the snapshot of a caller's transaction began.
 
         A locking read would see them too, but would lock the gaps around them until the caller commits.
         """
         outside = self.read_outside if self.dialect.mixes_snapshots else None
-        return {*self.column(query), *(outside(lambda db: db.column(query)) if outside else ())}
+        return {id for (id,) in (*read(self), *(outside(read) if outside else ()))}
 
     def lockable(self, table: Table, names: Collection[str]) -> list[str]:
         """The names to lock, in order.
@@ -113,9 +155,7 @@ class Session:
         there, those that have no row are left out.
         """
         if self.read_outside and self.dialect.mixes_snapshots:
-            query = select(table.c.name).where(self.ours(table))
-            found = (self.current_ids(query.where(self.among(table.c.name, piece))) for piece in chunks([*names]))
-            return sorted(set().union(*found))
+            return sorted(self.current_ids(lambda db: db.ask_among(_names(table), table.c.name, [*names])))
         return sorted(names)
 
     def scalar(self, query: Select[Any]) -> Any:

@@ -3,15 +3,16 @@
 from collections.abc import Collection, Sequence
 
 from tocsin.model.rows import TaskRow
-from tocsin.store.session import Session, chunks
+from tocsin.store.session import Session, kept_select
 from tocsin.store.tables import tasks
+
+_BY_NAME = kept_select(tasks).order_by(tasks.c.name)
+_LOCKING = {skip: _BY_NAME.with_for_update(skip_locked=skip) for skip in (False, True)}
 
 
 def published(db: Session, names: Collection[str] | None = None) -> list[TaskRow]:
-    if names is None:
-        return db.load(TaskRow, db.select(tasks).order_by(tasks.c.name))
-    queries = (db.select(tasks, db.among(tasks.c.name, piece)) for piece in chunks(sorted(names)))
-    return [task for query in queries for task in db.load(TaskRow, query)]
+    found = db.ask(_BY_NAME) if names is None else db.ask_among(_BY_NAME, tasks.c.name, sorted(names))
+    return [TaskRow(*values) for values in found]
 
 
 def publish(db: Session, rows: Sequence[TaskRow]) -> None:
@@ -19,9 +20,7 @@ def publish(db: Session, rows: Sequence[TaskRow]) -> None:
 
 
 def lock(db: Session, names: Collection[str], *, skip_locked: bool = False) -> list[TaskRow]:
-    pieces = chunks(db.lockable(tasks, names))
-    queries = (db.select(tasks, db.among(tasks.c.name, piece)).order_by(tasks.c.name) for piece in pieces)
-    return [task for query in queries for task in db.load(TaskRow, query.with_for_update(skip_locked=skip_locked))]
+    return [TaskRow(*values) for values in db.ask_among(_LOCKING[skip_locked], tasks.c.name, db.lockable(tasks, names))]
 
 
 def limited(db: Session) -> list[str]:

@@ -2,14 +2,16 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, TypeAlias
 
-from sqlalchemy import ColumnElement, Connection, Engine, Select, Table
+from sqlalchemy import Column, ColumnElement, Connection, Engine, Select, Table
 
 from tocsin.store.claiming.base import Claiming
 from tocsin.store.dialects.batches import Values
+
+Query: TypeAlias = "Select[*tuple[Any, ...]]"
 
 
 class Dialect(ABC):
@@ -60,8 +62,22 @@ class Dialect(ABC):
     def among(self, column: ColumnElement[Any], values: Sequence[Any]) -> ColumnElement[bool]:
         """The condition that a column has one of many values."""
 
-    def rows(self, conn: Connection, query: "Select[*tuple[Any, ...]]") -> Sequence[Values]:
+    def rows(self, conn: Connection, query: Query) -> Sequence[Values]:
         return conn.execute(query).all()
+
+    def kept_rows(self, conn: Connection, query: Query, parameters: Mapping[str, object]) -> Sequence[Values]:
+        """For a query that lasts as long as the process, so that whatever is made from it may be kept too."""
+        return conn.execute(query, parameters).all()
+
+    def kept_rows_among(
+        self,
+        conn: Connection,
+        query: Query,
+        parameters: Mapping[str, object],
+        column: Column[Any],
+        values: Sequence[Any],
+    ) -> Sequence[Values]:
+        return conn.execute(query.where(self.among(column, values)), parameters).all()
 
     def note_growth(self, conn: Connection, table: Table) -> None:  # noqa: B027
         """Many rows were added at once."""

@@ -3,9 +3,9 @@
 import json
 import sqlite3
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from sqlalchemy import (
@@ -16,14 +16,16 @@ from sqlalchemy import (
     Label,
     Select,
     Table,
+    bindparam,
     func,
     literal_column,
     select,
 )
+from sqlalchemy.dialects import sqlite
 
 from tocsin.model.rows import dumps
 from tocsin.store.claiming.sqlite import SQLiteClaiming
-from tocsin.store.dialects.base import Dialect
+from tocsin.store.dialects.base import Dialect, Query
 from tocsin.store.dialects.batches import Shape, Values, factored, on_conflict_update
 from tocsin.store.dialects.sql import driver_of, execute_raw
 
@@ -45,6 +47,32 @@ def _write_sql(table: Table, columns: tuple[str, ...], shape: Shape, mode: str, 
 @lru_cache(maxsize=512)
 def _as_json(names: tuple[str, ...]) -> Select[Any]:
     return select(literal_column(f"json_group_array(json_array({', '.join(names)}))"))
+
+
+def _in_one_value(query: Query) -> Select[Any]:
+    found, columns = query.subquery(), query.selected_columns
+    # Asking the subquery for its columns takes longer than most queries, so name them where that is possible.
+    names = tuple(column.name for column in columns if isinstance(column, Column | Label))
+    if len(set(names)) == len(columns):
+        return _as_json(names).select_from(found)
+    return select(func.json_group_array(func.json_array(*found.c)))
+
+
+def _among(column: ColumnElement[Any], document: object) -> ColumnElement[bool]:
+    # With a parameter for each value, every connection would keep a large statement for each length of list.
+    return column.in_(_VALUE.select_from(func.json_each(document)))
+
+
+@cache
+def _among_values(query: Query, column: Column[Any]) -> Query:
+    return query.where(_among(column, bindparam("values")))
+
+
+@cache
+def _compiled(query: Query) -> tuple[str, dict[str, Any]]:
+    """Its SQL, and the parameters that it has values for."""
+    compiled = _in_one_value(query).compile(dialect=sqlite.dialect(paramstyle="named"))
+    return str(compiled), dict(compiled.params)
 
 
 class SQLite(Dialect):
@@ -96,18 +124,24 @@ class SQLite(Dialect):
         conn.exec_driver_sql("INSERT OR IGNORE INTO tocsin_marks (namespace, name) VALUES (?, ?)", (namespace, name))
 
     def among(self, column: ColumnElement[Any], values: Sequence[Any]) -> ColumnElement[bool]:
-        # With a parameter for each value, every connection would keep a large statement for each length of list.
-        return column.in_(_VALUE.select_from(func.json_each(dumps(values))))
+        return _among(column, dumps(values))
 
-    def rows(self, conn: Connection, query: "Select[*tuple[Any, ...]]") -> Sequence[Values]:
-        found, columns = query.subquery(), query.selected_columns
-        # Asking the subquery for its columns takes longer than most queries, so name them where that is possible.
-        names = tuple(column.name for column in columns if isinstance(column, Column | Label))
-        if len(set(names)) == len(columns):
-            whole = _as_json(names).select_from(found)
-        else:
-            whole = select(func.json_group_array(func.json_array(*found.c)))
-        return list(json.loads(conn.execute(whole).scalar_one()))
+    def rows(self, conn: Connection, query: Query) -> Sequence[Values]:
+        return list(json.loads(conn.execute(_in_one_value(query)).scalar_one()))
+
+    def kept_rows(self, conn: Connection, query: Query, parameters: Mapping[str, object]) -> Sequence[Values]:
+        sql, constants = _compiled(query)
+        return list(json.loads(execute_raw(conn, sql, {**constants, **parameters}).fetchall()[0][0]))
+
+    def kept_rows_among(
+        self,
+        conn: Connection,
+        query: Query,
+        parameters: Mapping[str, object],
+        column: Column[Any],
+        values: Sequence[Any],
+    ) -> Sequence[Values]:
+        return self.kept_rows(conn, _among_values(query, column), {**parameters, "values": dumps(values)})
 
     def abort(self, raw: Any) -> None:
         raw.interrupt()
