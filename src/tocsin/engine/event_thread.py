@@ -16,6 +16,7 @@ class EventThread:
         self.publisher = publisher
         self._queue: SimpleQueue[tuple[Sequence[PendingEvent], int] | threading.Event | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._deliver, name="tocsin-events", daemon=True)
+        self._may_be_behind = False
 
     def start(self) -> None:
         self._thread.start()
@@ -23,11 +24,14 @@ class EventThread:
     def publish(self, events: Sequence[PendingEvent], now: int) -> None:
         if wanted := [item for item in events if self.publisher.wants(item.name)]:
             self._queue.put((wanted, now))
+            self._may_be_behind = True
 
     def flush(self, timeout: float) -> None:
-        if self._thread.is_alive() and self._thread is not threading.current_thread():
+        if self._may_be_behind and self._thread.is_alive() and self._thread is not threading.current_thread():
+            self._may_be_behind = False
             self._queue.put(delivered := threading.Event())
-            delivered.wait(timeout)
+            if not delivered.wait(timeout):
+                self._may_be_behind = True
 
     def close(self, timeout: float) -> None:
         self.flush(timeout)
