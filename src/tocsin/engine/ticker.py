@@ -5,12 +5,29 @@ from typing import Self
 
 from tocsin._util.times import micros
 from tocsin.engine.instance import EngineInputs, Instance
+from tocsin.engine.lease import Lease
 from tocsin.model.records import Run, run_record
+from tocsin.model.settings import Settings
 from tocsin.ops import pruning, queries
+from tocsin.ops.idling import would_be_idle
+from tocsin.ops.transactions import TransactionRunner
 
 LISTENER_SECONDS = 30
 POLL_SECONDS = 0.05
 QUICK_HANDLER_SECONDS = 0.002  # waiting for such a one saves a round of queries
+
+
+def needs_instance(inputs: EngineInputs) -> bool:
+    """For a tick after the first. Setups and heartbeats are part of each tick, even one that finds nothing to do."""
+    if not inputs.app.setups.is_empty or inputs.events.wants("heartbeat"):
+        return True
+    instance, manifest = Lease(inputs.app.settings).row, inputs.catalog().manifest
+    return not inputs.transactions.store.read(lambda db: would_be_idle(db, instance, manifest))
+
+
+def prune(transactions: TransactionRunner, settings: Settings) -> None:
+    for _ in pruning.prune(transactions, micros(settings.retention)):
+        pass
 
 
 class Ticker:
@@ -62,8 +79,7 @@ class Ticker:
         return [run_record(row) for row in rows]
 
     def prune(self) -> None:
-        for _ in pruning.prune(self._instance.transactions, micros(self._settings.retention)):
-            pass
+        prune(self._instance.transactions, self._settings)
 
     def next_due(self) -> int | None:
         """The next instant at which a tick would have something to do."""

@@ -43,6 +43,10 @@ class Setups:
             raise Conflict(f"the setup {provider.name} comes too late: register it before the scheduler starts")
         self._providers[key_of(function)] = provider
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._providers
+
     def refuse_overrides(self, needs: Iterable[Need]) -> None:
         """For an attempt in a child process, where a test would otherwise reach the real thing in silence."""
         unseen = [*self._providers.values(), *(need.provider for need in needs)] if self.overrides else []

@@ -5,13 +5,14 @@ from collections.abc import Collection
 from tocsin.model.definitions import Definition, Manifest
 from tocsin.model.overrides import declaration_of, overrides_of
 from tocsin.model.policy import load_policy
-from tocsin.model.rows import InstanceRow, TaskRow
+from tocsin.model.rows import InstanceRow, JobRow, TaskRow
 from tocsin.ops import differences, pools, retiring, secrets
 from tocsin.ops import jobs as job_ops
 from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.ops.upgrading import require_finished
 from tocsin.store import instances, jobs, named_locks, queue, throttling
 from tocsin.store import tasks as task_store
+from tocsin.store.session import Session
 
 
 def manifest_key(instance_id: int) -> str:
@@ -70,12 +71,7 @@ def reconcile(
     changed = [
         name
         for name, (definition, program) in winners.items()
-        if (job := stored.get(name)) is None
-        or (declaration_of(job), job.program) != (definition, program)
-        or overrides_of(job)  # its task may have changed under them
-        or job.state == "retired"
-        # What a callable does may have changed under the same name, and a parked job deserves another try.
-        or (name in own and (job.is_local or (job.state == "disabled" and job.reason)))
+        if _must_define(stored.get(name), definition, program, is_joining=name in own)
     ]
     live = live_manifests(work)
     omitted = retiring.omissions(stored, live, joining, own, edited)
@@ -96,6 +92,33 @@ def reconcile(
     ]:
         name = job.name
         retiring.settle(work, job, omitted[name], name in winners, died_on.get(name), live, is_edited=name in edited)
+
+
+def are_in_force(db: Session, instance: InstanceRow, manifest: Manifest) -> bool:
+    """Whether `reconcile` would change nothing as this instance, the only one, joined and left."""
+    stored, own = {job.name: job for job in jobs.declared(db)}, manifest.jobs
+    omitted = retiring.omissions(stored, [(instance, manifest)], instance, own, ())
+    tasks = {row.name: (row.args_schema, row.policy) for row in task_store.published(db, manifest.tasks.keys())}
+    return (
+        tasks == manifest.tasks
+        and pools.are_published(db, manifest.pools)
+        and not any(_must_define(stored.get(name), job, instance.program, is_joining=True) for name, job in own.items())
+        and not any(
+            flag or retiring.is_outdated(stored[name], flag, name in own, None) for name, flag in omitted.items()
+        )
+    )
+
+
+def _must_define(job: JobRow | None, definition: Definition, program: str, *, is_joining: bool) -> bool:
+    """`is_joining` is whether the instance that is joining declares it."""
+    return bool(
+        job is None
+        or (declaration_of(job), job.program) != (definition, program)
+        or overrides_of(job)  # its task may have changed under them
+        or job.state == "retired"
+        # What a callable does may have changed under the same name, and a parked job deserves another try.
+        or (is_joining and (job.is_local or (job.state == "disabled" and job.reason)))
+    )
 
 
 def _publish(work: UnitOfWork, tasks: dict[str, tuple[str, str]]) -> None:

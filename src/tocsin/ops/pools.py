@@ -20,6 +20,10 @@ def try_lock(db: Session, name: str) -> bool:
     return named_locks.try_lock(db, PREFIX + name)
 
 
+def are_published(db: Session, pools: Mapping[str, str]) -> bool:
+    return all(named_locks.get(db, PREFIX + name) == limits for name, limits in pools.items())
+
+
 def publish(work: UnitOfWork, pools: Mapping[str, str], *, replace: bool) -> None:
     """A pool that no program declares any more keeps its last limits, for the runs and jobs that still name it."""
     for name, limits in sorted(pools.items()):

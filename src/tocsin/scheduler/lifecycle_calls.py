@@ -47,12 +47,7 @@ class LifecycleCalls(Base):
         """With no instance started: plan and run what is due, and what that leads to at once. Returns those runs."""
         if not self._runtime.settings.enabled and self._runtime.backend.clock is None:
             return []
-        with self._runtime.ticker() as ticker:
-            ticker.tick()
-            ran = ticker.attempted()
-            ticker.prune()
-        self._runtime.lifecycle.failed = ticker.failed
-        return ran
+        return self._runtime.tick()
 
     @awaitable
     def health(self) -> Health:

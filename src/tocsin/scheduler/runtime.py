@@ -10,7 +10,7 @@ from tocsin.config.entry import modules_being_imported
 from tocsin.engine.catalog import Authorize
 from tocsin.engine.events import EventPublisher
 from tocsin.engine.instance import EngineInputs
-from tocsin.engine.ticker import Ticker
+from tocsin.engine.ticker import Ticker, needs_instance, prune
 from tocsin.errors import Conflict
 from tocsin.guard.limits import Limits
 from tocsin.guard.refusals import Denials
@@ -18,6 +18,7 @@ from tocsin.handlers.app import Wrap
 from tocsin.handlers.handler import Handler
 from tocsin.handlers.propagation import Propagation
 from tocsin.handlers.setups import Setups
+from tocsin.model.records import Run
 from tocsin.model.rows import RunNotes
 from tocsin.model.settings import Settings
 from tocsin.scheduler.backend import Backend
@@ -79,6 +80,18 @@ class Runtime:
 
     def override(self, **settings: object) -> None:
         self.configuration.override(**settings)
+
+    def tick(self) -> list[Run]:
+        if self.backend.has_ticked and not self.is_started and not needs_instance(self._inputs()):
+            prune(self.backend.transactions, self.settings)
+            self.lifecycle.failed = False
+            return []
+        with self.ticker() as ticker:
+            ticker.tick()
+            ran = ticker.attempted()
+            ticker.prune()
+        self.lifecycle.failed = ticker.failed
+        return ran
 
     def ticker(self) -> Ticker:
         """The first one counts as this scheduler's start, for `run_on_start`."""
