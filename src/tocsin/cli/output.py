@@ -36,9 +36,8 @@ def safe(text: str) -> str:
 
 def say(text: str = "", *, err: bool = False, end: str = "\n") -> None:
     stream = sys.stderr if err else sys.stdout
-    print(
-        safe(text).encode(stream.encoding, "backslashreplace").decode(stream.encoding), end=end, file=stream, flush=True
-    )
+    encoding = stream.encoding or "utf-8"  # a StringIO has none
+    print(safe(text).encode(encoding, "backslashreplace").decode(encoding), end=end, file=stream, flush=True)
 
 
 def say_json(value: Any) -> None:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import TypeVar
 
 from sqlalchemy import Connection
@@ -46,6 +46,10 @@ class LentStore(Store):
         self.write(lambda db: [db.execute(table.delete()) for table in ours])
 
     def _run(self, work: Callable[[Session], T], *, writes: bool, atomic: bool) -> T:
+        assert self.location.framework is not None
+        if not self.is_open and not self.has_one_writer:  # only our own driver can set our dialect up, and migrate
+            with self.location.framework.lend(), closing(self):
+                return super()._run(work, writes=writes, atomic=atomic)
         with self._transaction() as conn:
             try:
                 return work(self.session(conn))
@@ -56,9 +60,6 @@ class LentStore(Store):
     def _transaction(self) -> Iterator[Connection]:
         assert self.location.framework is not None
         with self.location.framework.lend() as (raw, has_begun):
-            if not self.has_one_writer and self.engine.dialect.server_version_info is None:
-                self.engine.connect().close()  # our dialect learns the server's version from its first connection
-                self.close()
             savepoint = f"SAVEPOINT tocsin_{self._depth}"
             is_nested = has_begun or self._depth
             query(raw, savepoint if is_nested else "BEGIN")

@@ -60,7 +60,10 @@ def as_connection(raw: Any, engine: Engine) -> Connection:
     driver = driver_for(raw)
     assert driver is not None
     lent: Any = _Lent(raw, driver)
-    return Connection(engine, NullPool(lambda: lent).connect())
+    conn = Connection(engine, NullPool(lambda: lent).connect())
+    if driver.kind == "sqlite" and engine.dialect.server_version_info is None:
+        engine.dialect.initialize(conn)  # it has made no connection of its own yet, and a migration needs the version
+    return conn
 
 
 class OnPlainConnection(OnConnection):

@@ -1,0 +1,46 @@
+"""Looks after the ORM's connections around each attempt, as Django does around a request."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, contextmanager
+
+from asgiref.sync import ThreadSensitiveContext, sync_to_async
+from django.db import close_old_connections, connections, reset_queries
+
+from tocsin._util.aio import running_loop
+from tocsin.django import test_runner
+
+
+def around_function() -> Iterator[None]:
+    if running_loop():  # a coroutine makes its queries in another thread
+        yield
+        return
+    with test_runner.handlers_turn() if test_runner.is_active() else _kept_connections():
+        yield
+
+
+async def around_coroutine() -> AsyncIterator[None]:
+    """Its queries get a thread of their own, as a request's do. That thread ends, so no connection can be kept."""
+    async with ThreadSensitiveContext():
+        stack = ExitStack()
+        try:
+            if test_runner.is_active():
+                await sync_to_async(stack.enter_context)(test_runner.handlers_turn())
+            else:
+                stack.callback(connections.close_all)
+            yield
+        finally:
+            await sync_to_async(stack.close)()
+
+
+@contextmanager
+def _kept_connections() -> Iterator[None]:
+    reset_queries()
+    for connection in connections.all(initialized_only=True):
+        # Whatever CONN_HEALTH_CHECKS says, or a restart of the database would cost a run for each thread.
+        if connection.connection is not None and not connection.is_usable():
+            connection.close()
+    close_old_connections()
+    try:
+        yield
+    finally:
+        close_old_connections()

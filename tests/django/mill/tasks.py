@@ -1,0 +1,75 @@
+import os
+
+import django
+from django.db import transaction
+
+from mill.models import Sack
+from tocsin import current
+from tocsin.django import app
+
+if django.VERSION < (6,):
+    from django_tasks import task
+else:
+    from django.tasks import task
+
+
+@app.task
+def fill(label: str):
+    with transaction.atomic():
+        Sack.objects.filter(label="none").exists()
+        Sack.objects.create(label=label)
+    return os.getpid()
+
+
+@app.task
+async def fill_async(label: str):
+    await Sack.objects.acreate(label=label)
+
+
+@app.task(process="reuse", concurrency=2)
+def fill_in_child(label: str):
+    return fill(label)
+
+
+@app.task
+def pass_on(label: str, regret: bool):
+    with transaction.atomic():
+        fill.enqueue(label)
+        current().progress(1, 2)
+        transaction.set_rollback(regret)
+
+
+@app.task(retry=1)
+def save(inside: bool):
+    with transaction.atomic():
+        if inside:
+            current().save(1)
+    with current().transaction():
+        current().save(2)
+
+
+@task
+def add(a, b=0):
+    return a + b
+
+
+@task(priority=5, queue_name="mail")
+async def label_async(label):
+    return (await Sack.objects.acreate(label=label)).label, 1
+
+
+@task(takes_context=True)
+def introspect(context):
+    return [context.attempt, context.task_result.id, context.task_result.status]
+
+
+@task
+def stumble(how):
+    if how == "value":
+        return {1j}
+    try:
+        raise KeyError("first")
+    except KeyError as error:
+        if how == "group":
+            raise ExceptionGroup("several", [error]) from None
+        raise Sack.DoesNotExist("two\nlines: ValueError") from error
