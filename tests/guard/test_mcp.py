@@ -8,6 +8,8 @@ import socket
 import sys
 import threading
 from contextlib import asynccontextmanager
+from datetime import date, datetime, time, timedelta
+from zoneinfo import ZoneInfo
 
 import httpx2
 import pytest
@@ -24,7 +26,8 @@ from tocsin.testing import sandbox
 from tocsin.web import create_app
 
 EXAMPLE = ROOT / "examples" / "agent_reminders.py"
-VERBS = {"create_job", "tasks", "jobs", "get_job", "runs", "pause", "resume", "remove_job", "status"}
+VERBS = {"create_job", "preview", "update_job", "skip_next", "tasks", "jobs", "get_job", "runs", "pause", "resume"}
+VERBS |= {"remove_job", "status"}
 on_sqlite = pytest.mark.parametrize("database", ["sqlite"])
 
 
@@ -79,6 +82,83 @@ def test_the_example_over_stdio(store, tmp_path):
     assert "Traceback" not in (tmp_path / "errors").read_text()
 
 
+async def talk_through_a_day(client, app):
+    """Each request is one call. The answers are checked against the calendar, from the server's own time."""
+    zone = ZoneInfo((status := await ask(client, "status"))["tz"])
+    now = datetime.fromisoformat(status["now"])
+    year = now.year + 2
+
+    async def say(tool, words, **arguments):
+        answer = await ask(client, tool, **arguments)
+        assert words in answer.get("summary", answer.get("message")), answer
+        return answer | {"at": [datetime.fromisoformat(at) for at in answer.get("next_times", ())]}
+
+    async def create(words, schedule, **more):
+        job = await say("create_job", words, task="remind", args={"note": "tea"}, schedule=schedule, **more)
+        if job.get("state") == "pending_approval":
+            assert "will NOT run until a person approves it" in job["summary"]
+            await asyncio.to_thread(app.approve, job["name"], ttl="2000d")
+        return job
+
+    tea = await create("It is active", {"in": "20m"}, key="tea")
+    assert tea["created"]
+    assert timedelta(minutes=20) <= tea["at"][0] - now < timedelta(minutes=25)
+    assert not (await create("Nothing was created", {"in": "20m"}, key="tea"))["created"]
+    sooner = await say("update_job", "Updated", name=tea["name"], schedule={"in": "10m"})
+    assert (sooner["name"], sooner["state"]) == (tea["name"], "active")
+    assert timedelta(minutes=10) <= sooner["at"][0] - now < timedelta(minutes=15)
+    assert (await say("update_job", "active", name=tea["name"], args={"note": "coffee"}))["args"] == {"note": "coffee"}
+    await say("skip_next", "It is done", name=tea["name"])
+
+    start = date.fromisocalendar(year, 10, 1)
+    monday, friday = str(start), str(start + timedelta(days=4))
+    days = {"days": "weekdays", "times": ["9:00"]}
+    week = await create(f"until {friday}T23:59:59", days, starts_at=monday, ends_at=friday)
+    assert week["at"] == [datetime.combine(start + timedelta(days=n), time(9), zone) for n in range(3)]
+    later = await say("update_job", "It is active", name=week["name"], schedule=days | {"times": ["10:00"]})
+    assert later["at"] == [at + timedelta(hours=1) for at in week["at"]]
+    skipped = await say("skip_next", f"The run at {later['next_times'][0]} is skipped", name=week["name"])
+    assert skipped["at"][:2] == later["at"][1:]
+    await say("update_job", "will NOT run until", name=week["name"], schedule=days | {"times": ["10:00", "16:00"]})
+
+    rule = {"rrule": "FREQ=WEEKLY;INTERVAL=2;BYDAY=TU", "start": f"{monday}T18:00"}
+    bins = await create("Tuesday", rule)
+    assert bins["at"] == [datetime.combine(start + timedelta(days=n), time(18), zone) for n in (1, 15, 29)]
+    pills = await create("every 8 hours", {"every": "8h"}, starts_at=f"{monday}T07:00")
+    assert [at.hour for at in pills["at"]] == [7, 15, 23]
+    rent = await say("preview", "Nothing was stored", schedule={"days": {"days_of_month": [-1]}, "times": ["12:00"]})
+    assert [(at + timedelta(days=1)).day for at in rent["at"]] == [1] * 5
+    both = {"any_of": [days, {"days": "weekends", "times": ["11:00"]}]}
+    gym = await create("; and ", both, starts_at=friday)
+    assert [at.hour for at in gym["at"]] == [9, 11, 11]
+    await create("Warning: EST has no daylight saving time", {"at": f"{year}-07-04T09:00", "tz": "EST"})
+    await create("America/Los_Angeles", {"at": f"{year}-07-04T09:00", "tz": "PST"})
+    await say("update_job", "min_period", name=bins["name"], schedule={"rrule": "FREQ=MINUTELY"})
+    assert len((await ask(client, "jobs"))["jobs"]) == 6
+
+
+@on_sqlite
+def test_everyday_requests_over_stdio(store, make_app):
+    flags = ["--principal", "ada", "--limits", "assistant", "--tz", "Europe/Paris"]
+    command = StdioServerParameters(
+        command=sys.executable, args=["-m", "tocsin", "mcp", str(EXAMPLE), *flags], env=dict(os.environ)
+    )
+
+    async def converse():
+        async with Client(stdio_client(command, sys.__stderr__), mode="legacy") as client:
+            await talk_through_a_day(client, make_app())
+
+    asyncio.run(converse())
+
+
+def test_everyday_requests_over_http(app, connect):
+    async def converse():
+        async with connect("ada") as client:
+            await talk_through_a_day(client, app)
+
+    asyncio.run(converse())
+
+
 def test_the_example_tells_the_operator_and_stops_a_suspended_account(capsys):
     example = runpy.run_path(str(EXAMPLE))
     app = example["app"]
@@ -96,7 +176,7 @@ def test_the_example_tells_the_operator_and_stops_a_suspended_account(capsys):
 @pytest.fixture
 def connect(app, hire):
     """Connects a client to the web application, which takes a bearer token for the principal's name."""
-    callers = {f"Bearer {name}": hire(app, name) for name in ("ada", "bob")} | {"Bearer ops": "operator"}
+    callers = {f"Bearer {name}": hire(app, name, max_jobs=10) for name in ("ada", "bob")} | {"Bearer ops": "operator"}
     web = create_app(app, auth=lambda request: callers.get(request.headers.get("authorization")))
     serving = uvicorn.Server(uvicorn.Config(web, log_config=None, ws="none"))
 

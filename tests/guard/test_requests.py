@@ -50,7 +50,7 @@ BAD = {
             HOURLY | {"tz": "../etc"},
             HOURLY | {"anchor": "2027-01-01"},
             HOURLY | {"after_finish": True},
-            {"days": {"every_day": True}, "times": ["09:00"]},
+            {"days": {"callable": "x"}, "times": ["09:00"]},
         )
     ],
     "in_the_past": [{"schedule": {"at": at}} for at in ("2027-01-03T23:58:59Z", "1900-01-01")],

@@ -17,7 +17,7 @@ def test_a_caller_schedules_and_sees_only_its_own(app, clock, shop, client_as):
     first, second = client_as("user-1"), client_as("user-2")
     job = first.post("/api/v1/jobs", json=REMINDER).json()
     assert (job["state"], job["principal"], job["context"]) == ("active", "user-1", {"chat": 7})
-    assert first.post("/api/v1/jobs", json=REMINDER).json() == job
+    assert first.post("/api/v1/jobs", json=REMINDER).json() == job | {"created": False} != job
     for method, verb in [("GET", ""), ("POST", "/pause"), ("POST", "/resume"), ("DELETE", "")]:
         theirs, none = (second.request(method, f"/api/v1/jobs/{name}{verb}") for name in (job["name"], "nobodys"))
         assert (theirs.status_code, theirs.text.replace(job["name"], "nobodys")) == (404, none.text)
@@ -31,6 +31,27 @@ def test_a_caller_schedules_and_sees_only_its_own(app, clock, shop, client_as):
     assert second.get("/api/v1/jobs").json() == second.get("/api/v1/runs").json() == []
     assert second.get("/api/v1/jobs?principal=user-1").json()["code"] == "bad_args"
     assert first.delete(f"/api/v1/jobs/{job['name']}").status_code == 204
+
+
+def test_a_caller_previews_changes_and_skips(app, shop, client_as):
+    caller, other = client_as("user-1"), client_as("user-2")
+    seen = caller.post(
+        "/api/v1/jobs/preview", json={"schedule": {"days": "daily", "times": "9:00", "tz": "EST"}}
+    ).json()
+    assert (seen["needs_approval"], seen["next_times"][0]) == (True, "2027-01-04T14:00:00Z")
+    assert "America/New_York" in seen["warnings"][0]
+    assert caller.get("/api/v1/jobs").json() == []
+
+    path = f"/api/v1/jobs/{caller.post('/api/v1/jobs', json=REMINDER).json()['name']}"
+    changes = {"schedule": {"at": "2027-01-04T10:00"}, "args": {"note": "later"}}
+    assert other.patch(path, json=changes).status_code == other.post(f"{path}/skip").status_code == 404
+    for body in ({"policy": {"priority": 9}}, {"until": "1h"}, {"task": "charge"}, {"name": "x"}, {}, []):
+        assert caller.patch(path, json=body).json()["code"] == "bad_args"
+    job = caller.patch(path, json=changes).json()
+    assert (job["next_run_at"], job["args"]) == ("2027-01-04T10:00:00Z", {"note": "later"})
+    run = caller.post(f"{path}/skip").json()
+    assert (run["state"], run["scheduled_for"]) == ("cancelled", "2027-01-04T10:00:00Z")
+    assert caller.get(path).json()["state"] == "done"
 
 
 def test_a_callers_runs_are_paged(shop, client_as):

@@ -1,19 +1,20 @@
 """The verbs of one principal. Python, HTTP and MCP all come through here."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from inspect import getdoc
 from typing import Any, Protocol, TypeVar
 
 from tocsin._util.aio import awaitable
-from tocsin._util.times import from_micros
+from tocsin._util.times import Instant, from_micros, to_micros
 from tocsin.errors import short_repr, unknown
-from tocsin.guard import changes
+from tocsin.guard import changes, updates
+from tocsin.guard.answers import Preview, Status, preview_of, with_warnings
 from tocsin.guard.limits import Limits
 from tocsin.guard.refusals import Denials, Refused, refusing
-from tocsin.guard.requests import read_request
+from tocsin.guard.requests import BOUNDS, CHANGES, FIELDS, Reader, Request, only_fields
 from tocsin.handlers.handler import Handler
 from tocsin.handlers.tasks import AnyTask
 from tocsin.model.records import JOB_STATES, RUN_STATES, Job, Run, TaskInfo, job_record, run_record
@@ -47,18 +48,6 @@ class Host(Protocol):
     def handlers(self) -> Mapping[str, Handler]: ...
     @property
     def backend(self) -> Transactions: ...
-
-
-@dataclass(frozen=True)
-class Status:
-    """`jobs` counts against `max_jobs`, and includes the `pending` ones, which count against `max_pending`."""
-
-    principal: str
-    now: datetime
-    tz: str
-    jobs: int
-    pending: int
-    limits: Limits
 
 
 class Caller:
@@ -101,10 +90,75 @@ class Caller:
         schedule: Mapping[str, Any] | None = None,
         args: Mapping[str, Any] | None = None,
         key: str | None = None,
+        *,
+        starts_at: Instant | None = None,
+        ends_at: Instant | None = None,
         **others: object,
     ) -> Job:
-        """A job for `{"at": …}`, `{"every": …}` or `{"cron": …}`. A `key` in use returns its job, unchanged."""
-        return self._submit({"task": task, "schedule": schedule, "args": args, "key": key} | others)[0]
+        """A job for a schedule such as `{"in": "20m"}`. A `key` in use returns its job, with `created` false."""
+        only_fields(others, FIELDS)
+        fields = {"task": task, "schedule": schedule, "args": args, "key": key}
+        request = self._reader.request(fields | {"starts_at": starts_at, "ends_at": ends_at}, self._tz)
+        caller = {"tz": self._tz, "limits": self._limits.model_dump(mode="json"), "limits_name": self._limits_name}
+        guard = {"principal": self._principal, "context": self.context, "caller": caller}
+
+        def create(work: UnitOfWork) -> tuple[JobRow, bool]:
+            if request.task not in self._host.handlers:
+                with refusing("bad_args"):
+                    check_published(work, request.task, [request.args])
+            return changes.create(work, request, self._limits, guard)
+
+        row, is_new = self._within_quota(create)
+        return replace(with_warnings(row), created=is_new)
+
+    @awaitable
+    def preview(
+        self,
+        /,
+        schedule: Mapping[str, Any] | None = None,
+        *,
+        starts_at: Instant | None = None,
+        ends_at: Instant | None = None,
+        **others: object,
+    ) -> Preview:
+        """What `create_job` would make of a schedule. It stores nothing."""
+        only_fields(others, ("schedule", *BOUNDS))
+        timing = self._reader.timing({"schedule": schedule, "starts_at": starts_at, "ends_at": ends_at}, self._tz)
+        status, request = self.status(), Request("preview", timing, "{}", None)
+        row = changes.preview(request, self._limits, self._tz, self._host.settings.sizes, to_micros(status.now))
+        return preview_of(row, status)
+
+    @awaitable
+    def update_job(
+        self,
+        /,
+        name: str,
+        *,
+        schedule: Mapping[str, Any] | None = None,
+        args: Mapping[str, Any] | None = None,
+        starts_at: Instant | None = None,
+        ends_at: Instant | None = None,
+        **others: object,
+    ) -> Job:
+        """Change only what is given. `args` changes those of the same names. Asking for more needs a new approval."""
+        only_fields(others, CHANGES)
+        fields = {"schedule": schedule, "starts_at": starts_at, "ends_at": ends_at}
+        if args is None and all(value is None for value in fields.values()):
+            raise Refused("bad_args", f"give what is to change: {', '.join(CHANGES)}")
+        row = None
+        while row is None:  # again, if another change came in between
+            # Read before the transaction, so that no lock waits while a schedule is worked out.
+            seen = self._host.backend.read(lambda db: changes.own_job(db, self._principal, name))
+            self._reader.task(seen.task)
+            timing = self._reader.timing(fields, seen.tz, job_record(seen).schedule)
+            row = self._within_quota(partial(updates.update, seen=seen, timing=timing, args=args, reader=self._reader))
+        return with_warnings(row)
+
+    @awaitable
+    def skip_next(self, name: str) -> Run:
+        """Cancel the next occurrence that is still to come, and return its run. The job goes on after it."""
+        change = partial(updates.skip_next, principal=self._principal, name=name, limits=self._limits)
+        return _own_part(self._within_quota(change))
 
     @awaitable
     def tasks(self) -> list[TaskInfo]:
@@ -153,8 +207,7 @@ class Caller:
             place = None if last is None else (last.listed_at, last.id)
             return runs.listing(db, principal=self._principal, job=name, state=state, before=place, limit=limit)
 
-        records = map(run_record, self._host.backend.read(read))
-        return [replace(run, errors=[], checkpoint=None, output=None, host=None, starts=[]) for run in records]
+        return [*map(_own_part, self._host.backend.read(read))]
 
     @awaitable
     def pause(self, name: str) -> Job:
@@ -181,21 +234,12 @@ class Caller:
 
         return self._host.backend.read(read)
 
-    def _submit(self, fields: object) -> tuple[Job, bool]:
-        """The job, and whether it is new."""
+    @property
+    def _reader(self) -> Reader:
         host = self._host
-        request = read_request(fields, self._limits, host.settings.sizes, host.handlers)
-        caller = {"tz": self._tz, "limits": self._limits.model_dump(mode="json"), "limits_name": self._limits_name}
-        guard = {"principal": self._principal, "context": self.context, "caller": caller}
-
-        def create(work: UnitOfWork) -> tuple[JobRow, bool]:
-            if request.task not in host.handlers:
-                with refusing("bad_args"):
-                    check_published(work, request.task, [request.args])
-            return changes.create(work, request, self._limits, guard)
-
-        row, is_new = self._within_quota(create)
-        return job_record(row), is_new
+        return Reader(
+            self._limits, host.settings.sizes, host.handlers, lambda: from_micros(host.backend.read(Session.now))
+        )
 
     def _within_quota(self, change: Callable[[UnitOfWork], T]) -> T:
         """Make a change, and tell the host if the quota refuses it."""
@@ -223,6 +267,10 @@ class Caller:
         return [*map(from_micros, self._host.backend.read(read))]
 
 
+def _own_part(run: RunRow) -> Run:
+    return replace(run_record(run), errors=[], checkpoint=None, output=None, host=None, starts=[])
+
+
 def _state(state: object, known: tuple[str, ...]) -> str | None:
     word = state.strip().lower() if isinstance(state, str) else state
     if word is not None and word not in known:
@@ -237,10 +285,6 @@ def _limit(limit: object) -> int:
 
 
 # For HTTP and MCP. As methods of `Caller` these would be promised to users.
-def submit(caller: Caller, fields: object) -> tuple[Job, bool]:
-    return caller._submit(fields)  # noqa: SLF001
-
-
 def next_times(caller: Caller, job: Job, count: int) -> list[datetime]:
     return caller._next_times(job, count)  # noqa: SLF001
 

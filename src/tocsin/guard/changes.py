@@ -1,26 +1,27 @@
 """The transactions behind a caller's verbs."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from hashlib import blake2b
 from typing import Any
 
-from tocsin._util.sizes import is_name
-from tocsin._util.times import duration_in_words, from_micros, micros, parse_zone, to_micros
-from tocsin.errors import short_repr
+from tocsin._util.sizes import Sizes, is_name
+from tocsin._util.times import micros
+from tocsin.errors import Conflict, short_repr
+from tocsin.guard.approvals import end_of_ttl, first_run, needs_approval, recurs, refuse_if_denied
 from tocsin.guard.limits import Limits
 from tocsin.guard.quota import Quota
 from tocsin.guard.refusals import Refused, refusing
 from tocsin.guard.requests import Request
-from tocsin.model.definitions import define_job
+from tocsin.model.definitions import Definition, define_job
 from tocsin.model.pauses import Terms
-from tocsin.model.rows import DAWN, MINUTE, JobRow, RunRow, dumps, loads
+from tocsin.model.rows import JobRow, RunRow, dumps, loads
 from tocsin.ops import approval, pauses
 from tocsin.ops import jobs as job_ops
 from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.rules import planning
 from tocsin.rules.jobs import CALLER, ENDED
-from tocsin.schedules import bind, traits
 from tocsin.store import jobs, runs
 from tocsin.store.session import Session
 
@@ -52,26 +53,27 @@ def create(work: UnitOfWork, request: Request, limits: Limits, guard: Mapping[st
             return job, False
     name = f"{request.task[:40]}-{secrets.token_hex(3) if request.key is None else tag}{secrets.token_hex(5)}"
     facts = {**guard, "caller": guard["caller"] | {"key": request.key}}
-    definition = define_job(
-        name, request.task, request.schedule, request.args, {}, facts["caller"]["tz"], work.options.sizes, facts
-    )
-    first_run = _first_run(request, definition.tz, work.now)
-    recurs = not traits(request.schedule).is_one_shot
-    pending = _needs_approval(limits, recurs, first_run - work.now)
-    quota.admit(first_run, pending=pending)
+    definition = _define(name, request, facts["caller"]["tz"], work.options.sizes, facts)
+    draft, first = _draft(definition, limits, work.now)
+    quota.admit(first, pending=draft.state == approval.PENDING)
 
     job_ops.lock_for(work, [definition])
-    job = job_ops.define(work, definition, None)
+    with unless_upgrading():
+        job = job_ops.define(work, definition, None)
     work.add_audit(principal, "add", job)
-    if limits.ttl is not None and (pending or recurs):
-        job.expires_at = work.now + micros(limits.ttl)
-    if pending:
+    job.expires_at = draft.expires_at
+    if draft.state == approval.PENDING:
         approval.request(work, job)
     return job, True
 
 
+def preview(request: Request, limits: Limits, zone: str, sizes: Sizes, now: int) -> JobRow:
+    """The job as `create` would store it, if the quota has room."""
+    return _draft(_define("preview", request, zone, sizes, None), limits, now)[0]
+
+
 def pause(work: UnitOfWork, principal: str, name: str) -> JobRow:
-    job = _lock_own(work, principal, name)
+    job = lock_own(work, principal, name)
     if job.state not in ENDED:
         pauses.pause(work, [job.name], CALLER, Terms(principal))
     return job
@@ -79,7 +81,7 @@ def pause(work: UnitOfWork, principal: str, name: str) -> JobRow:
 
 def resume(work: UnitOfWork, principal: str, name: str, limits: Limits) -> JobRow:
     quota = Quota(work, principal, limits)
-    job = _lock_own(work, principal, name)
+    job = lock_own(work, principal, name)
     holds = job.notes.get("holds") or {}
     if job.state in ENDED:
         return job
@@ -88,7 +90,7 @@ def resume(work: UnitOfWork, principal: str, name: str, limits: Limits) -> JobRo
     if job.state == "pending_approval" and not holds:
         raise Refused("needs_approval", f"{name!r} waits for approval: it starts by itself once a person approves it")
     if holds:
-        quota.count_resumption()
+        quota.count_change()
         if job.state == "paused":
             _forgo_late_run(work, job, limits)
         pauses.resume(work, [job.name], [CALLER], principal)
@@ -97,7 +99,7 @@ def resume(work: UnitOfWork, principal: str, name: str, limits: Limits) -> JobRo
 
 def remove(work: UnitOfWork, principal: str, name: str, limits: Limits) -> None:
     quota = Quota(work, principal, limits)
-    quota.count_removal(_lock_own(work, principal, name))
+    quota.count_removal(lock_own(work, principal, name))
     job_ops.remove(work, name, principal)
 
 
@@ -105,7 +107,7 @@ def _absent(name: object) -> Refused:
     return Refused("not_found", f"you have no job named {short_repr(name)}: list your jobs to see their names")
 
 
-def _lock_own(work: UnitOfWork, principal: str, name: str) -> JobRow:
+def lock_own(work: UnitOfWork, principal: str, name: str) -> JobRow:
     # Looking first means that no caller ever takes, or waits for, the lock of another's job.
     work.lock_jobs([own_job(work.db, principal, name).name])
     job = work.jobs.get(name)
@@ -114,26 +116,34 @@ def _lock_own(work: UnitOfWork, principal: str, name: str) -> JobRow:
     return job
 
 
-def _first_run(request: Request, zone: str, now: int) -> int:
-    schedule = bind(request.schedule, zone)
+def _define(name: str, request: Request, zone: str, sizes: Sizes, facts: Mapping[str, Any] | None) -> Definition:
+    schedule, bounds = request.timing
+    options = {key: at for key, at in bounds.items() if at is not None}
     with refusing("bad_schedule"):
-        first = schedule.next_after(from_micros(DAWN if traits(schedule).is_one_shot else now))
-    if first is None or to_micros(first) < now - MINUTE:
-        local = from_micros(now).astimezone(parse_zone(zone)).isoformat(timespec="seconds")
-        raise Refused("in_the_past", f"{schedule.describe()} is in the past: it is now {local}, so give a later time")
-    return max(to_micros(first), now)
+        return define_job(name, request.task, schedule, request.args, options, zone, sizes, facts)
 
 
-def _needs_approval(limits: Limits, recurs: bool, lead: int) -> bool:
-    if limits.beyond == "allow" or (not recurs and lead <= micros(limits.max_horizon)):
-        return False
-    if limits.beyond == "deny":
+def _draft(definition: Definition, limits: Limits, now: int) -> tuple[JobRow, int]:
+    """A row that is not stored, and its first run."""
+    job = JobRow(*definition, None, origin=now, since=now)
+    first = first_run(job, now)
+    if needs_approval(limits, job, first - now):
+        refuse_if_denied(limits, job)
+        job.state = approval.PENDING
+    if job.state == approval.PENDING or recurs(job):
+        job.expires_at = end_of_ttl(limits, now)
+    return job, first
+
+
+@contextmanager
+def unless_upgrading() -> Iterator[None]:
+    """The store's own words are advice for an operator."""
+    try:
+        yield
+    except Conflict:
         raise Refused(
-            "needs_approval",
-            f"{'a recurring job' if recurs else 'a run that far ahead'} is beyond your limits: ask for a single run "
-            f'({{"at": …}}) within max_horizon, {duration_in_words(limits.max_horizon)} from now',
-        )
-    return True
+            "bad_schedule", 'this form cannot be stored until an upgrade is finished: use {"cron": …} or {"days": …}'
+        ) from None
 
 
 def _forgo_late_run(work: UnitOfWork, job: JobRow, limits: Limits) -> None:

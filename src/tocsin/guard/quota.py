@@ -5,7 +5,7 @@ from hashlib import blake2b
 from tocsin._util.times import duration_in_words, from_micros, micros
 from tocsin.guard.limits import Limits
 from tocsin.guard.refusals import Refused
-from tocsin.model.rows import MINUTE, SECOND, JobRow, dumps, loads
+from tocsin.model.rows import MINUTE, SECOND, UNFINISHED, JobRow, dumps, loads
 from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.store import named_locks, principals, runs
 
@@ -30,23 +30,45 @@ class Quota:
         self._calm_at: int = max(stored.get("calm_at", 0), work.now)  # when its churn will have been forgotten
 
     def admit(self, first_run: int, *, pending: bool) -> None:
-        limits, held = self._limits, principals.open_jobs(self._work.db, self._principal, self._work.now)
+        limits, held = self._limits, self._held()
         if len(held) >= limits.max_jobs:
             raise Refused(
                 "quota_exceeded",
                 f"max_jobs is {limits.max_jobs}, and you have {len(held)} that are active, paused or waiting for "
                 "approval: remove one, or wait until one is done",
             )
-        waiting = sum(job.state == "pending_approval" for job in held)
-        if pending and waiting >= limits.max_pending:
+        if pending:
+            self.admit_request(held)
+        self._refuse_churn()
+        self._refuse_unrested(first_run, places=limits.max_jobs - len(held))
+
+    def admit_request(self, held: list[JobRow] | None = None) -> None:
+        """For one more job that waits for approval."""
+        limits = self._limits
+        waiting = sum(job.state == "pending_approval" for job in (self._held() if held is None else held))
+        if waiting >= limits.max_pending:
             raise Refused(
                 "quota_exceeded",
                 f"max_pending is {limits.max_pending}, and you have {waiting} waiting for approval: remove one, wait "
                 f"for an answer, or ask for a single run within {duration_in_words(limits.max_horizon)}, "
                 "which needs no approval",
             )
-        self._refuse_churn()
-        self._refuse_unrested(first_run, places=limits.max_jobs - len(held))
+
+    def admit_sooner(self, job: JobRow, first_run: int) -> None:
+        """For a job whose next run an update brings forward. Its own last run counts, as does a place that rests."""
+        now, own = self._work.now, self._work.runs_of(job)
+        turns = [run.started_at or now for run in own if run.state in UNFINISHED and run.scheduled_for <= now]
+        turns += [run.started_at for run in own if run.started_at is not None] + self._last_starts([job])
+        if job.state == "active" and job.cursor_at is not None:
+            turns.append(job.cursor_at)
+        if turns and first_run < (rested := max(turns) + self._period):
+            raise Refused(
+                "too_frequent",
+                f"the next run would come within min_period ({duration_in_words(self._limits.min_period)}) of this "
+                f"job's last: ask for it at {_next_second(rested)} or later, or give that time as starts_at",
+            )
+        others = sum(other.name != job.name for other in self._held())
+        self._refuse_unrested(first_run, places=max(self._limits.max_jobs - others, 1))
 
     def count_removal(self, job: JobRow) -> None:
         """Never refuses, since a caller can always stop its work. The job's place still rests after its last run."""
@@ -55,9 +77,16 @@ class Quota:
         self._starts = [start for start in starts if start > self._work.now - self._period]
         self._count(WITHDRAWAL if job.state == "pending_approval" else 1)
 
-    def count_resumption(self) -> None:
+    def count_change(self) -> None:
         self._refuse_churn()
         self._count(1)
+
+    def count_alert(self) -> None:
+        """For a change, already counted, that a person is alerted to."""
+        self._count(WITHDRAWAL - 1)
+
+    def _held(self) -> list[JobRow]:
+        return principals.open_jobs(self._work.db, self._principal, self._work.now)
 
     def _count(self, changes: int) -> None:
         self._calm_at += changes * self._step
@@ -68,8 +97,9 @@ class Quota:
         if (allowed_at := self._calm_at - HOUR + self._step) > self._work.now:
             raise Refused(
                 "quota_exceeded",
-                f"max_churn is {self._limits.max_churn}, and you have removed or resumed that many jobs in an hour "
-                f"(an unanswered request counts as {WITHDRAWAL}): try again at {_next_second(allowed_at)} or later",
+                f"max_churn is {self._limits.max_churn}, and you have removed, resumed or changed that many jobs "
+                f"in an hour (an unanswered request counts as {WITHDRAWAL}): "
+                f"try again at {_next_second(allowed_at)} or later",
             )
 
     def _refuse_unrested(self, first_run: int, places: int) -> None:

@@ -1,88 +1,104 @@
-"""Reads a request for a job, and refuses what can be refused without the store."""
+"""Reads a request for a job, and refuses what can be refused without a transaction."""
 
 import json
-from collections.abc import Mapping
-from typing import NamedTuple
+import re
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Any, NamedTuple
 
 from tocsin._util.sizes import Sizes
-from tocsin._util.times import duration_in_words, format_duration
-from tocsin.errors import short_repr, unknown
+from tocsin._util.times import parse_instant, parse_zone
+from tocsin.errors import short_repr
 from tocsin.guard.limits import Limits
 from tocsin.guard.refusals import Refused, refusing
+from tocsin.guard.schedules import read_schedule
 from tocsin.handlers.arguments import args_text
 from tocsin.handlers.handler import Handler
 from tocsin.handlers.tasks import Task
 from tocsin.model.policy import JOB_OPTIONS
-from tocsin.schedules import KINDS, Schedule, from_spec, shortest_gap
+from tocsin.schedules import Every, Schedule
 
-FIELDS = ("task", "schedule", "args", "key")
+BOUNDS = ("starts_at", "ends_at")
+FIELDS = ("task", "schedule", "args", "key", *BOUNDS)
+CHANGES = ("schedule", "args", *BOUNDS)
 _HOSTS_OWN = JOB_OPTIONS - {"tz"} | {"principal", "context", "limits", "name", "actor"}
-_KINDS = [key for key, kind in KINDS.items() if kind.for_callers]
-_FORMS = (
-    'give exactly one of {"at": "2027-01-05T09:00"}, {"every": "1h"} or {"cron": "0 9 * * mon-fri"}, '
-    'each with an optional "tz"'
-)
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+class Timing(NamedTuple):
+    schedule: Schedule
+    bounds: dict[str, datetime | None]  # those that were given; None takes one away
 
 
 class Request(NamedTuple):
     task: str
-    schedule: Schedule
+    timing: Timing
     args: str
     key: str | None
 
 
-def read_request(fields: object, limits: Limits, sizes: Sizes, registered: Mapping[str, Handler]) -> Request:
+class Reader(NamedTuple):
+    """Reads the requests of one caller."""
+
+    limits: Limits
+    sizes: Sizes
+    registered: Mapping[str, Handler]
+    now: Callable[[], datetime]
+
+    def request(self, fields: Mapping[str, Any], zone: str) -> Request:
+        task, timing = self.task(fields.get("task")), self.timing(fields, zone)
+        with refusing("bad_args"):
+            key = None if fields.get("key") is None else self.sizes.name(fields["key"], "key")
+        return Request(task, timing, self.args(task, fields.get("args")), key)
+
+    def task(self, task: object) -> str:
+        name = task.name if isinstance(task, Task) else task
+        if not isinstance(name, str) or name not in self.limits.tasks:
+            # The same words whether or not such a task exists.
+            choices = f"choose from {', '.join(self.limits.tasks)}" if self.limits.tasks else "no task is"
+            raise Refused("task_not_allowed", f"the task {short_repr(name)} is not allowed: {choices}")
+        return name
+
+    def timing(self, fields: Mapping[str, Any], zone: str, kept: Schedule | None = None) -> Timing:
+        """`kept` is the schedule if the request names none."""
+        spec, start = fields.get("schedule"), fields.get("starts_at")
+        if spec is not None or kept is None:
+            kept = read_schedule(spec, self.limits, zone, self.now, None if _is_none(start) else start)
+        with refusing("bad_schedule"):
+            bounds = {key: _bound(key, fields[key], kept.tz or zone) for key in BOUNDS if fields.get(key) is not None}
+        if isinstance(kept, Every) and not kept.after_finish and bounds.get("starts_at"):  # its first run is then
+            kept = Every(kept.period, bounds["starts_at"], tz=kept.tz)
+        return Timing(kept, bounds)
+
+    def args(self, task: str, args: object) -> str:
+        with refusing("bad_args"):
+            text, most = args_text(task, args, self.sizes), self.limits.max_args
+            if (size := len(text.encode())) > most:
+                raise Refused(
+                    "too_large", f"args take {size:,} bytes as JSON: shorten them to max_args, {most:,} bytes"
+                )
+            local = self.registered.get(task)
+            return text if local is None else local.arguments.dump(json.loads(text), self.sizes)
+
+
+def only_fields(fields: object, known: tuple[str, ...]) -> Mapping[str, Any]:
     if not isinstance(fields, Mapping):
-        raise Refused("bad_args", f"a request is an object with {', '.join(FIELDS)}, not {short_repr(fields)}")
-    refuse_others(fields, FIELDS)
-    task = _task(fields.get("task"), limits)
-    schedule = _schedule(fields.get("schedule"), limits)
-    with refusing("bad_args"):
-        key = None if fields.get("key") is None else sizes.name(fields["key"], "key")
-        args = args_text(task, fields.get("args"), sizes)
-        if (size := len(args.encode())) > limits.max_args:
-            raise Refused(
-                "too_large", f"args take {size:,} bytes as JSON: shorten them to max_args, {limits.max_args:,} bytes"
-            )
-        if task in registered:
-            args = registered[task].arguments.dump(json.loads(args), sizes)
-    return Request(task, schedule, args, key)
-
-
-def refuse_others(fields: Mapping[str, object], known: tuple[str, ...]) -> None:
+        raise Refused("bad_args", f"a request is an object with {', '.join(known)}, not {short_repr(fields)}")
     for name in fields:
         if name not in known:
             cause = f"only the host sets {name!r}" if name in _HOSTS_OWN else f"{short_repr(name)} is not expected"
             raise Refused("bad_args", f"{cause}: leave it out. This request takes {', '.join(known) or 'nothing'}")
+    return fields
 
 
-def _task(task: object, limits: Limits) -> str:
-    name = task.name if isinstance(task, Task) else task
-    if not isinstance(name, str) or name not in limits.tasks:
-        # The same words whether or not such a task exists.
-        choices = f"choose from {', '.join(limits.tasks)}" if limits.tasks else "no task is"
-        raise Refused("task_not_allowed", f"the task {short_repr(name)} is not allowed: {choices}")
-    return name
+def _is_none(value: object) -> bool:
+    """Null means that a field is not given, so it takes a word to say that there is no bound."""
+    return isinstance(value, str) and value.strip().lower() in ("", "none", "never")
 
 
-def _schedule(spec: object, limits: Limits) -> Schedule:
-    if not isinstance(spec, Mapping):
-        raise Refused("bad_schedule", f"bad schedule {short_repr(spec)}: {_FORMS}")
-    for key in spec:
-        if key not in (*_KINDS, "tz"):
-            raise Refused("bad_schedule", unknown("schedule key", short_repr(key).strip("'"), (*_KINDS, "tz")))
-    # Models that must fill in every field of a schema send null for the forms they do not use.
-    given = {key: value for key, value in spec.items() if value is not None}
-    if sum(kind in given for kind in _KINDS) != 1:
-        raise Refused("bad_schedule", f"bad schedule {short_repr(spec)}: {_FORMS}")
-    with refusing("bad_schedule"):
-        schedule = from_spec(given)
-    gap = shortest_gap(schedule)
-    if gap is not None and gap < limits.min_period:
-        raise Refused(
-            "too_frequent",
-            f"this schedule has runs {duration_in_words(gap)} apart, and min_period is "
-            f"{duration_in_words(limits.min_period)}: space every two runs at least that far apart, "
-            f'as in {{"every": "{format_duration(limits.min_period)}"}}',
-        )
-    return schedule
+def _bound(key: str, value: Any, zone: str) -> datetime | None:
+    if _is_none(value):
+        return None
+    if key == "ends_at" and isinstance(value, str) and _DATE.fullmatch(value.strip()):
+        value = f"{value.strip()}T23:59:59"  # "until Friday" includes Friday
+    return parse_instant(value, parse_zone(zone), key)

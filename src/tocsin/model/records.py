@@ -115,6 +115,9 @@ class Job:
     paused_until: datetime | None = None
     overrides: list[Override] = field(default_factory=list, repr=False)
     description: str | None = None
+    # Only in the answer to a caller's request: whether `create_job` made the job, and what may not be as meant.
+    created: bool | None = field(default=None, repr=False, compare=False)
+    warnings: list[str] = field(default_factory=list, repr=False, compare=False)
 
 
 @dataclass(frozen=True)

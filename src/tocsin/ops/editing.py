@@ -50,7 +50,7 @@ def update(work: UnitOfWork, name: str, edit: Edit) -> JobRow:
     if is_override or (declared, overrides) != (declaration_of(job), overrides_of(job)):
         jobs.define(work, declared, job.program, overrides=overrides)
         jobs.refuse_needs_cycles(work, [job])
-        work.add_audit(terms.actor, "update", job, terms._replace(actor=None).after(_in_words(changes)))
+        work.add_audit(terms.actor, "update", job, terms._replace(actor=None).after(in_words(changes)))
     return job
 
 
@@ -113,7 +113,7 @@ def _read(work: UnitOfWork, job: JobRow, edit: Edit) -> Changes:
     return changes
 
 
-def _in_words(changes: Changes) -> str:
+def in_words(changes: Changes) -> str:
     """Arguments by their names alone, as their values may be secret."""
     parts = [f"{key}={dumps(value)}" for key, value in changes.items() if key not in ("args", "metadata")]
     return ", ".join([*parts, *(f"args.{name}" for name in changes.get("args", ())), *changes.keys() & {"metadata"}])

@@ -23,7 +23,6 @@ class Kind(NamedTuple):
 
     build: Callable[[Mapping[str, Any]], Schedule]
     companions: tuple[str, ...] = ()  # the keys that may go with its own, beside "tz"
-    for_callers: bool = False  # guarded callers may ask for it, without its companions
 
 
 def _every(spec: Mapping[str, Any]) -> Schedule:
@@ -44,13 +43,11 @@ def _any_of(spec: Mapping[str, Any]) -> Schedule:
     return AnyOf(*built, tz=spec.get("tz"))
 
 
-# By the key that names the kind. The store, TOML files, the API and guarded callers all read this table.
+# By the key that names the kind. The store, TOML files and the API all read this table.
 KINDS = {
-    "cron": Kind(
-        lambda spec: Cron(spec["cron"], tz=spec.get("tz"), dialect=spec.get("dialect")), ("dialect",), for_callers=True
-    ),
-    "every": Kind(_every, ("anchor", "after_finish"), for_callers=True),
-    "at": Kind(lambda spec: Once(spec["at"], tz=spec.get("tz")), for_callers=True),
+    "cron": Kind(lambda spec: Cron(spec["cron"], tz=spec.get("tz"), dialect=spec.get("dialect")), ("dialect",)),
+    "every": Kind(_every, ("anchor", "after_finish")),
+    "at": Kind(lambda spec: Once(spec["at"], tz=spec.get("tz"))),
     "days": Kind(_timetable, ("times",)),
     "rrule": Kind(lambda spec: Recurrence(spec["rrule"], spec.get("start"), tz=spec.get("tz")), ("start",)),
     "calendar": Kind(lambda spec: OnCalendar(spec["calendar"], tz=spec.get("tz"))),

@@ -1,20 +1,23 @@
 """The JSON API for jobs. A guarded caller goes through its own verbs, and so reaches its own jobs only."""
 
 from dataclasses import replace
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, TypeVar, cast
 
 from fastapi import APIRouter, Body, Request, Response
 from fastapi.exceptions import RequestValidationError
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from tocsin.errors import BadInput, unknown
-from tocsin.guard.caller import submit
+from tocsin.guard.answers import Preview
+from tocsin.guard.requests import BOUNDS, CHANGES, FIELDS, only_fields
 from tocsin.model.policy import Policy
 from tocsin.model.records import AuditEntry, Run
 from tocsin.scheduler.queries import Queries
 from tocsin.schedules import Schedule, from_spec
 from tocsin.web.api_shapes import (
+    CHANGES_BODY,
     JOB_BODY,
+    TIMING_BODY,
     Approval,
     Backfill,
     Job,
@@ -36,6 +39,7 @@ from tocsin.web.masking import visible_to
 from tocsin.web.parameters import App, Operator, Who
 from tocsin.web.problems import Problem
 
+Shape = TypeVar("Shape", bound=BaseModel)
 router = APIRouter(tags=["jobs"])
 
 
@@ -73,13 +77,17 @@ def list_jobs(
 def add_job(app: App, who: Who, body: Annotated[Any, Body()]) -> Response:
     """Add a job, or replace the added job of that name."""
     if who.caller:
-        return one(submit(who.caller, body)[0], 201)
-    try:
-        job = NewJob.model_validate(body)
-    except ValidationError as error:
-        raise RequestValidationError(error.errors()) from None
+        return one(who.caller.create_job(**only_fields(body, FIELDS)), 201)
+    job = _read(NewJob, body)
     options = _options(job.policy)
     return one(app.add_job(job.name, job.task, _schedule(job.schedule), job.args, actor=who.actor, **options), 201)
+
+
+def _read(shape: type[Shape], body: object) -> Shape:
+    try:
+        return shape.model_validate(body)
+    except ValidationError as error:
+        raise RequestValidationError(error.errors()) from None
 
 
 def _options(policy: dict[str, Any]) -> dict[str, Any]:
@@ -92,12 +100,31 @@ def _schedule(given: dict[str, Any] | str) -> Schedule | str:
     return given if isinstance(given, str) else from_spec(given)
 
 
-@router.patch("/jobs/{name:path}", response_model=Job)
-def update_job(app: App, who: Operator, name: str, body: JobChanges) -> Response:
+@router.patch("/jobs/{name:path}", response_model=Job, openapi_extra={"requestBody": CHANGES_BODY})
+def update_job(app: App, who: Who, name: str, sent: Annotated[Any, Body()]) -> Response:
     """For a declared job, or with `until`, this stores an override."""
+    if who.caller:
+        return one(who.caller.update_job(name, **only_fields(sent, CHANGES)))
+    body = _read(JobChanges, sent)
     schedule = None if body.schedule is None else _schedule(body.schedule)
     given = body.model_dump(include={"args", "until", "reason"}) | _options(body.policy)
     return one(app.update_job(name, schedule=schedule, actor=who.actor, **given))
+
+
+@router.post("/jobs/preview", response_model=Preview, openapi_extra={"requestBody": TIMING_BODY})
+def preview_job(who: Who, body: Annotated[Any, Body()]) -> Response:
+    """For a caller: what a schedule would do. It stores nothing."""
+    if not who.caller:
+        raise Problem(403, "forbidden", "only a caller has limits to preview a schedule under")
+    return one(who.caller.preview(**only_fields(body, ("schedule", *BOUNDS))))
+
+
+@router.post("/jobs/{name:path}/skip", response_model=Run)
+def skip_next_run(who: Who, name: str) -> Response:
+    """For a caller: cancel the job's next occurrence."""
+    if not who.caller:
+        raise Problem(403, "forbidden", "this is for callers: an operator cancels the job's planned run")
+    return one(who.caller.skip_next(name))
 
 
 @router.post("/jobs/{name:path}/reset", response_model=Job)

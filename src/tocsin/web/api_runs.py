@@ -5,7 +5,7 @@ from typing import Annotated, Any, cast
 
 from fastapi import APIRouter, Body, Request, Response
 
-from tocsin.guard.caller import Status
+from tocsin.guard.answers import Status
 from tocsin.model.records import Instance, Run, TaskInfo
 from tocsin.scheduler import checks
 from tocsin.scheduler.log_calls import read_page

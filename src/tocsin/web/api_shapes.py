@@ -33,19 +33,27 @@ class NewJob(_Body):
     policy: dict[str, Any] = {}
 
 
-class CallersJob(_Body):
-    """What a caller sends. The same `key` returns the same job."""
+class CallersTiming(_Body):
+    schedule: dict[str, Any] = Field(examples=[{"in": "20m"}, {"days": "mon-fri", "times": ["09:00"]}])
+    starts_at: Instant | None = None
+    ends_at: Instant | None = None
+
+
+class CallersJob(CallersTiming):
+    """What a caller sends. The same `key` returns the same job, with `created` false."""
 
     task: str
-    schedule: dict[str, str | None] = Field(examples=[{"at": "2027-01-05T09:00"}, {"cron": "0 9 * * mon-fri"}])
     args: dict[str, Any] | None = None
     key: str | None = None
 
 
-# Only for the document: who sends the body decides who reads it.
-JOB_BODY = {
-    "content": {"application/json": {"schema": {"anyOf": [body.model_json_schema() for body in (NewJob, CallersJob)]}}}
-}
+class CallersChanges(_Body):
+    """What a caller sends. Only what is given changes, and "none" takes a bound away."""
+
+    schedule: dict[str, Any] | None = None
+    args: dict[str, Any] | None = None
+    starts_at: Instant | None = None
+    ends_at: Instant | None = None
 
 
 class NewRun(_Body):
@@ -85,6 +93,16 @@ class JobChanges(Terms):
     schedule: dict[str, Any] | str | None = None
     args: dict[str, Any] | None = None
     policy: dict[str, Any] = {}
+
+
+def _either(*bodies: type[BaseModel]) -> dict[str, Any]:
+    return {"content": {"application/json": {"schema": {"anyOf": [body.model_json_schema() for body in bodies]}}}}
+
+
+# Only for the document: who sends the body decides who reads it.
+JOB_BODY = _either(NewJob, CallersJob)
+CHANGES_BODY = _either(JobChanges, CallersChanges)
+TIMING_BODY = _either(CallersTiming)
 
 
 class OtherArguments(_Body):
