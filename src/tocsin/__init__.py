@@ -14,6 +14,7 @@ from tocsin.errors import (
     Conflict,
     MissingExtra,
     NotFound,
+    StepFailed,
     StoreError,
     TocsinError,
     TooLarge,
@@ -41,11 +42,13 @@ if TYPE_CHECKING:
     from tocsin.handlers.machine import Machine
     from tocsin.handlers.providers import Depends
     from tocsin.handlers.signals import Await, Cancel, Continue, Fail, Pause, RetryAfter, Skip
+    from tocsin.handlers.steps import step
     from tocsin.handlers.tasks import Task
     from tocsin.model.overrides import Override
     from tocsin.model.records import Alert, AuditEntry, Event, Health, Instance, Job, Progress, Run, Stats, TaskInfo
     from tocsin.model.retry import Retry
     from tocsin.model.starts import Start
+    from tocsin.model.steps import Step
     from tocsin.scheduler import Scheduler, Tasks
 
 # Imported on first use, so that working with schedules alone loads neither SQLAlchemy nor pydantic.
@@ -57,6 +60,8 @@ _LAZY = {
     "model.overrides": "Override",
     "model.retry": "Retry",
     "model.starts": "Start",
+    "model.steps": "Step",
+    "handlers.steps": "step",
     "model.records": "Alert AuditEntry Event Health Instance Job Progress Run Stats TaskInfo",
     "scheduler": "Scheduler Tasks",
     "handlers.signals": "Await Cancel Continue Fail Pause RetryAfter Skip",
@@ -104,6 +109,8 @@ __all__ = [
     "Skip",
     "Start",
     "Stats",
+    "Step",
+    "StepFailed",
     "StoreError",
     "Task",
     "TaskInfo",
@@ -118,6 +125,7 @@ __all__ = [
     "days_of_month",
     "days_of_week",
     "every_day",
+    "step",
 ]  # fmt: skip
 
 

@@ -44,7 +44,18 @@ class ClaimLost(TocsinError):
 
 
 class WaitTimeout(TocsinError, TimeoutError):
-    """The run had not finished when `wait` gave up."""
+    """The run had not finished when `wait` gave up, or no message came for `current().receive` in time."""
+
+
+class StepFailed(TocsinError):
+    """A step has failed for good. `error` is its traceback; from `gather`, `run_id` is the child run that failed."""
+
+    def __init__(self, step: str, reason: str, error: str | None = None, run_id: int | None = None) -> None:
+        super().__init__(step, reason, error, run_id)
+        self.step, self.reason, self.error, self.run_id = step, reason, error, run_id
+
+    def __str__(self) -> str:
+        return f"step {self.step!r} failed: {self.reason}"
 
 
 class StoreError(TocsinError):

@@ -142,6 +142,9 @@ class _FakeAttempt:
     def report(self, output: str, exit_code: int | None) -> None:
         self.run.note(output=output, exit_code=exit_code)
 
+    def steps(self) -> None:
+        """So a step is a plain function."""
+
     def transaction(self) -> Any:
         raise TocsinError("context() has no store, so no transaction: run the handler with sandbox() and tick()")
 

@@ -36,7 +36,8 @@ class Pinger:
     def __call__(self, event: Event) -> None:
         if event.job is None or event.run is None or not (text := self._url_of(event.job)):
             return
-        if event.name == "run.started" and (event.run.attempt > 1 or event.run.checkpoint is not None):
+        has_waited = any(start.outcome == "waiting" for start in event.run.starts)
+        if event.name == "run.started" and (event.run.attempt > 1 or event.run.checkpoint is not None or has_waited):
             return
         url = http_client.parse_url(text)
         if suffix := SUFFIXES[event.name]:

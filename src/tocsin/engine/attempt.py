@@ -2,6 +2,7 @@
 
 import asyncio
 import pickle
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,21 +12,27 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from tocsin._util.schemas import STARS
 from tocsin._util.secrets import Secrets, masked, passwords_in, texts_starred
 from tocsin._util.sizes import Sizes
+from tocsin._util.times import to_micros
 from tocsin.engine.catalog import Entry
 from tocsin.engine.log_records import capture_records
 from tocsin.engine.reports import Report, ReportWriter
+from tocsin.engine.step_store import StepStore, StepWriter
+from tocsin.engine.steps import StepRunner
 from tocsin.errors import ClaimLost, StoreError, TocsinError, summary
 from tocsin.handlers.app import App, Wrap
+from tocsin.handlers.signals import Fail
 from tocsin.model.policy import Policy
 from tocsin.model.rows import RunRow, loads
 from tocsin.ops import finish
 from tocsin.store.database import Store
-from tocsin.store.handler_transaction import follow_savepoints
+from tocsin.store.handler_transaction import follow_savepoints, open_transaction
+from tocsin.store.session import Session
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
 StopReason = Literal["timeout", "cancel", "shutdown", "lease"]
+_beginning_steps = threading.Lock()
 
 
 class AttemptEnvironment(NamedTuple):
@@ -37,6 +44,7 @@ class AttemptEnvironment(NamedTuple):
     wraps: tuple[Wrap, ...]
     lease: float
     reports: ReportWriter | None = None  # a child process leaves them to its parent
+    step_writer: StepWriter | None = None  # likewise
 
 
 class Attempt:
@@ -49,6 +57,8 @@ class Attempt:
     has_ended = False  # its outcome may be in the store before its slot is free
     has_lost_claim = False  # the store has said so; a handler may raise `ClaimLost` for other reasons
     was_found_slow = False
+    thread: int | None = None  # of a handler that is no coroutine
+    step_runner: StepRunner | None = None
     _in_transaction = False
     _secrets: Secrets | None = None
     _report: Report | None = None
@@ -141,6 +151,34 @@ class Attempt:
             self.has_lost_claim = True
             raise
 
+    def steps(self) -> StepRunner:
+        if self.step_runner is None:
+            with _beginning_steps:
+                self.step_runner = self.step_runner or StepRunner(self)
+        return self.step_runner
+
+    @property
+    def must_load_steps(self) -> bool:
+        """Loading also refuses a store that release 1.0 may share."""
+        writer = self.env.step_writer
+        return bool(self.run.steps) or writer is None or not writer.transactions.options.is_migration_finished
+
+    def use_step_store(self, method: str, *arguments: object) -> Any:
+        assert self.env.step_writer is not None
+        store = StepStore(self.run, self.env.step_writer.transactions, lambda: self.stop_reason is not None)
+        return getattr(store, method)(*arguments)
+
+    def now(self) -> int:
+        """The store's time, counted on from the claim so that it needs no I/O."""
+        if (clock := self.env.store.clock).manual is not None:
+            return to_micros(clock.manual.now())
+        return (self.run.claimed_at or 0) + clock.since(self.began)
+
+    def refuse_in_transaction(self, what: str) -> None:
+        """It stores through another connection, so it would not roll back, and on SQLite it would wait for ever."""
+        if open_transaction() is not None:
+            raise Fail(f"{what} cannot be called inside a transaction: end that first, or use a transactional step")
+
     def engine_options(self) -> bytes:
         """For a child process: how the store's engine connects."""
         location = self.env.store.location
@@ -151,15 +189,20 @@ class Attempt:
             raise StoreError(f"a child process cannot connect as the store's engine does: {why}") from None
 
     @contextmanager
-    def transaction(self) -> Iterator["Connection"]:
+    def transaction(self, also: Callable[[Session], object] | None = None) -> Iterator["Connection"]:
+        """`also` is written just before the commit."""
+
+        def last(db: Session) -> None:
+            finish.save(db, self.run, self.run.checkpoint)
+            if also is not None:
+                also(db)
+
         if self._in_transaction:
             raise TocsinError("current().transaction() is already open; use conn.begin_nested() inside it")
         self._refuse_in_atomic("current().transaction()")
         checkpoint, self._in_transaction = self.run.checkpoint, True
         try:
-            with self.env.store.handler_transaction(
-                self.lease / 3, lambda db: finish.save(db, self.run, self.run.checkpoint), self.look_for_stop
-            ) as conn:
+            with self.env.store.handler_transaction(self.lease / 3, last, self.look_for_stop) as conn:
                 follow_savepoints(conn, self._remember_checkpoint)
                 yield conn
         except BaseException as error:

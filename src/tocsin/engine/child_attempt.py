@@ -79,10 +79,17 @@ class ChildAttempt(Attempt):
     def store_checkpoint(self, text: str | None) -> None:
         self._ask("store_checkpoint", text)
 
-    def transaction(self) -> Any:
+    def use_step_store(self, method: str, *arguments: object) -> Any:
+        return self._ask("use_step_store", method, *arguments)
+
+    def now(self) -> int:
+        now: int = self._ask("now")
+        return now
+
+    def transaction(self, also: Any = None) -> Any:
         if self.env.store.location.in_memory:
             raise TocsinError("a child process cannot open a transaction in the memory store")
-        return super().transaction()
+        return super().transaction(also)
 
     def _pass_progress_on(self) -> None:
         """A message for each call would be too slow for a tight loop."""

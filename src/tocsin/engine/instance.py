@@ -31,6 +31,7 @@ from tocsin.engine.runner import Runner
 from tocsin.engine.self_check import SelfCheck
 from tocsin.engine.service import Service, Wakeup
 from tocsin.engine.shutdown import Shutdown
+from tocsin.engine.step_store import StepWriter
 from tocsin.engine.watchdog import Watchdog
 from tocsin.handlers.app import App
 from tocsin.model.alerting import is_chosen
@@ -74,7 +75,10 @@ class Instance:
         lease, burst, wake_dispatcher, wake_watchdog = Lease(settings), Burst(), Wakeup(), Wakeup()
         reports = ReportWriter(transactions.store, self._start)
         add_run_facts()
-        env = AttemptEnvironment(inputs.app, shared_store, settings.sizes, (), settings.lease.total_seconds(), reports)
+        self._step_writer = steps = StepWriter(inputs.transactions)
+        env = AttemptEnvironment(
+            inputs.app, shared_store, settings.sizes, (), settings.lease.total_seconds(), reports, steps
+        )
 
         self._bulky_recorder = Recorder(transactions, inputs.events, reports, self._after_recording)
         for_bulky = self._bulky_recorder if pacing.is_live else None
@@ -116,7 +120,7 @@ class Instance:
             self.events,
             transactions,
             self._on_hint,
-            self._leave_setups,
+            self._stop_working,
         )
 
     def open(self, *, starting: bool = True) -> None:
@@ -125,7 +129,7 @@ class Instance:
             undo.callback(self.transactions.store.close)
             if self._settings.work:
                 self._setups.enter(self.runner.event_loop)
-                undo.callback(self._leave_setups)
+                undo.callback(self._stop_working)
             self.heartbeat.register(starting=starting)
             undo.pop_all()
         with self.shutdown.on_error():
@@ -148,7 +152,8 @@ class Instance:
     def report(self) -> OwnReport:
         return OwnReport(self.heartbeat.lease.row.id, self._check.findings())
 
-    def _leave_setups(self) -> None:
+    def _stop_working(self) -> None:
+        self._step_writer.close()
         if self._settings.work:
             self._setups.leave(cancel=self._pacing.is_live)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import threading
 import traceback
 from collections.abc import Awaitable, Sequence
 from contextlib import AsyncExitStack, nullcontext
@@ -15,12 +16,13 @@ from tocsin.errors import BadInput, ClaimLost, TocsinError, summary
 from tocsin.handlers.context import current_attempt
 from tocsin.handlers.handler import class_names
 from tocsin.handlers.providers import Need
+from tocsin.handlers.round_trip import round_trip_for
 from tocsin.handlers.scope import Scope
 from tocsin.handlers.setups import Setups
 from tocsin.handlers.signals import Await, Continue, Fail, RetryAfter, Skip, input_schema, signal_in
 from tocsin.handlers.tracing import attempt_span, is_traced
-from tocsin.model.records import Alert
-from tocsin.model.rows import RunNotes
+from tocsin.model.records import Alert, Run
+from tocsin.model.rows import RunNotes, dumps
 from tocsin.rules.outcomes import Outcome, shortened
 
 _NOTHING = nullcontext()
@@ -32,6 +34,7 @@ def call(attempt: Attempt, loop: GetLoop | None = None) -> Outcome:
     loop = loop or setups_of(attempt).own_loop.get
     if attempt.entry.handler.is_async:
         return run_on(loop(), partial(call_async, attempt))
+    attempt.thread = threading.get_ident()
     return run_here(_call(attempt, loop))
 
 
@@ -83,13 +86,20 @@ async def _call(attempt: Attempt, loop: GetLoop | None) -> Outcome:
                 if (signal := signal_in(group)) is not None:
                     raise signal from signal.__cause__
                 raise
-        return _returned(attempt, value)
+            finally:
+                if attempt.step_runner is not None:
+                    await attempt.step_runner.journal.close(awaited=loop is None)
+        outcome = _returned(attempt, value)
     except CannotRun:
         if not has_begun:
             raise
         return Outcome("interrupted")  # not "unstarted", which would repeat a run with `recover=False`
     except BaseException as error:
-        return raised(attempt, error)
+        outcome = raised(attempt, error)
+    if attempt.step_runner is None:
+        return outcome
+    outcome = attempt.step_runner.judge(outcome)
+    return timed_out(attempt) if outcome.kind == "interrupted" and attempt.stop_reason == "timeout" else outcome
 
 
 def _load(attempt: Attempt) -> Outcome | tuple[Sequence[object], dict[str, Any]]:
@@ -106,6 +116,8 @@ def _load(attempt: Attempt) -> Outcome | tuple[Sequence[object], dict[str, Any]]
         return raised(attempt, error)
     if notes.get("alert"):
         kwargs |= {name: Alert(**kwargs[name]) for name in arguments.untyped[:1] if name in kwargs}
+    for name in kwargs.keys() & arguments.untyped[:1] if notes.get("on_failure") else ():
+        kwargs[name] = round_trip_for(Run).decode(dumps(kwargs[name]))
     return args, kwargs
 
 
@@ -145,7 +157,9 @@ def _returned(attempt: Attempt, value: object) -> Outcome:
             checkpoint = None if value.checkpoint is None else sizes.json(value.checkpoint, "the checkpoint")
             if isinstance(value, Continue):
                 return Outcome("continued", checkpoint, delay=value.after)
-            return Outcome("awaiting", checkpoint, delay=value.timeout, fields=input_schema(value.fields))
+            fields, otherwise = input_schema(value.fields), value.on_timeout
+            otherwise = None if otherwise is None else sizes.json(otherwise, "the checkpoint in on_timeout")
+            return Outcome("awaiting", checkpoint, delay=value.timeout, fields=fields, on_timeout=otherwise)
         if attempt.noticed and attempt.stop_reason in ("shutdown", "lease"):
             return Outcome("interrupted")
         if value is None:

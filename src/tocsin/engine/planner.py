@@ -1,4 +1,4 @@
-"""Reviews the jobs whose time has come, and those that have a success to count."""
+"""Reviews the jobs whose time has come, and those that have a success to count. It also delivers messages."""
 
 from functools import partial
 from math import inf
@@ -6,7 +6,7 @@ from math import inf
 from tocsin.engine.burst import Burst
 from tocsin.engine.service import Service
 from tocsin.model.rows import NEVER, SECOND
-from tocsin.ops import reviews
+from tocsin.ops import messages, reviews
 from tocsin.ops.transactions import TransactionRunner
 
 # Small enough that an urgent job, and on SQLite every other writer, never waits long for its turn.
@@ -28,7 +28,8 @@ class Planner(Service):
     def step(self) -> float:
         options, run, in_burst = self._transactions.options, self._transactions.run, self._burst.is_on
         local = options.local_schedules.keys() if options.may_plan else None
-        now, review_at, success_by = self._transactions.store.read(partial(reviews.backlog, local=local))
+        backlog = self._transactions.store.read(partial(reviews.backlog, local=local))
+        now, review_at, success_by, timeout_at, has_messages = backlog
         wait = inf if review_at is None else (review_at - options.due_by(now)) / SECOND
         by, reviewed = now + URGENT if in_burst else NEVER, 0
         if success_by is not None and success_by <= by:
@@ -36,9 +37,14 @@ class Planner(Service):
         if wait <= 0:
             due = run(partial(reviews.review_due, limit=BATCH_IN_BURST if in_burst else BATCH))
             reviewed += 0 if in_burst else due
+        if has_messages:
+            reviewed += messages.deliver_new(self._transactions)
+        if timeout_at is not None:
+            wait = min(wait, (timeout_at - options.due_by(now)) / SECOND)
+            reviewed += run(messages.wake_timed_out) if timeout_at <= options.due_by(now) else 0
         if reviewed:
             return 0
         if in_burst:
             self.stopped.wait(PAUSE_SECONDS)  # not to be cut short by the wake-up that follows each batch of outcomes
         # What is left is locked by another transaction, or can wait for the end of the burst.
-        return PAUSE_SECONDS if wait <= 0 or success_by is not None else min(wait, self._poll)
+        return PAUSE_SECONDS if wait <= 0 or success_by is not None or has_messages else min(wait, self._poll)

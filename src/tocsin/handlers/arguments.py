@@ -10,9 +10,9 @@ from inspect import Parameter
 from types import GenericAlias
 from typing import Annotated, Any, ParamSpecArgs, ParamSpecKwargs, Unpack, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic.fields import FieldInfo
-from pydantic_core import SchemaError, to_jsonable_python
+from pydantic_core import to_jsonable_python
 
 from tocsin._util.log import log
 from tocsin._util.schemas import STARS, holds_secret, schema_for
@@ -20,14 +20,13 @@ from tocsin._util.sizes import Sizes
 from tocsin._util.validation import explain
 from tocsin.errors import BadArguments, BadInput, short_repr
 from tocsin.handlers.providers import Need, fastapi_marker_of, marker_of, need_of
-from tocsin.handlers.round_trip import RoundTrip, are_equal, as_read
+from tocsin.handlers.round_trip import UNUSABLE, RoundTrip, are_equal, as_read
 from tocsin.handlers.signatures import VARIADIC, read_signature
 from tocsin.model.definitions import FIRST
 
 _OTHERS = "**"
 _STARS_AS_JSON = json.dumps(STARS)
 _SCALARS = frozenset({str, int, float, bool, type(None)})
-_UNUSABLE = (NameError, TypeError, PydanticUserError, SchemaError)  # what pydantic raises for an annotation
 
 
 class PositionalFirst(dict[str, object]):
@@ -255,7 +254,7 @@ class Arguments:
         if name not in self._round_trips:
             try:
                 self._round_trips[name] = RoundTrip(self._hints[name])
-            except _UNUSABLE as error:
+            except UNUSABLE as error:
                 self._warn(name, f"is passed as plain JSON, since its type cannot be checked: {error}".splitlines()[0])
                 self._hints[name] = Any
                 self._round_trips[name] = RoundTrip(Any)
@@ -263,13 +262,13 @@ class Arguments:
 
     @cached_property
     def _model(self) -> type[BaseModel]:
-        with suppress(*_UNUSABLE):
+        with suppress(*UNUSABLE):
             return self._build_model()
         for name in self._hints:
             self._round_trip(name)  # which sets aside the annotations that are at fault
         try:
             return self._build_model()
-        except _UNUSABLE as error:
+        except UNUSABLE as error:
             raise BadInput(f"the annotations of {short_repr(self._task)} cannot be read: {error}") from None
 
     def _build_model(self) -> type[BaseModel]:

@@ -1,18 +1,23 @@
 """`current()`: what a handler knows of its run."""
 
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from datetime import datetime
 from decimal import Decimal
+from hashlib import blake2b
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Protocol
 
 from tocsin._util.aio import awaitable
 from tocsin._util.secrets import Secrets
-from tocsin._util.times import from_micros, parse_zone
+from tocsin._util.sizes import Sizes
+from tocsin._util.times import Duration, Instant, from_micros, parse_duration, parse_instant, parse_zone, to_micros
 from tocsin.errors import BadInput, TocsinError, short_repr
 from tocsin.handlers.app import App
-from tocsin.model.rows import RunRow, loads
+from tocsin.handlers.waits import Steps, Wait, waits
+from tocsin.model.rows import RunRow, dumps, loads
+from tocsin.model.steps import ChildCall, StepRow
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -31,12 +36,14 @@ class Handle(Protocol):
     def look_for_stop(self) -> bool: ...
     def save(self, checkpoint: object) -> None: ...
     def transaction(self) -> AbstractContextManager["Connection"]: ...
+    def steps(self) -> Steps | None: ...
     def set_progress(self, done: float, total: float | None, note: str | None) -> None: ...
     def write_log(self, text: str, is_output: bool) -> None: ...
     def report(self, output: str, exit_code: int | None) -> None: ...
 
 
 current_attempt: ContextVar[Handle] = ContextVar("tocsin_run")
+current_step: ContextVar[StepRow | None] = ContextVar("tocsin_step", default=None)
 
 
 class Context:
@@ -107,8 +114,15 @@ class Context:
 
     @property
     def idempotency_key(self) -> str:
-        """The same for every attempt of a run. The time in it keeps apart equal ids of different stores."""
-        return f"{self._run.id}-{self._run.listed_at}"
+        """The same for every attempt of a run or, inside a step, of that step."""
+        key = f"{self._run.id}-{self._run.listed_at}"  # the time keeps apart equal ids of different stores
+        if (step := current_step.get()) is None:
+            return key
+        # A step that `from_step` has discarded is meant to have its effect again.
+        notes = self._run.notes
+        rewinds = sum(start <= step.position for start in notes.get("rewinds") or ())
+        which = dumps([step.name, step.number, step.step_key, notes.get("earlier_steps"), rewinds])
+        return f"{key}-{blake2b(which.encode(), digest_size=8).hexdigest()}"
 
     @awaitable
     def save(self, checkpoint: object) -> None:
@@ -124,6 +138,47 @@ class Context:
     def transaction(self) -> AbstractContextManager["Connection"]:
         """A transaction in the store's database that commits, with any `save` in it, only if the run is still ours."""
         return self._source.transaction()
+
+    @waits
+    def sleep(self, duration: Duration, *, name: str = "sleep") -> Wait:
+        """Go on after `duration`. Like every wait it holds no slot: the handler unwinds, and is replayed later."""
+        return Wait("sleep", self._sizes.name(name, "name"), parse_duration(duration, "duration"))
+
+    @waits
+    def sleep_until(self, instant: Instant, *, name: str = "sleep") -> Wait:
+        """Go on at `instant`, which with no offset is read in the run's zone."""
+        until = parse_instant(instant, parse_zone(self._run.notes.get("tz") or "UTC"), "instant")
+        return Wait("sleep", self._sizes.name(name, "name"), until=to_micros(until))
+
+    @waits
+    def receive(
+        self, topic: str, timeout: Duration | None = None, model: Any = None, *, name: str | None = None
+    ) -> Wait:
+        """The value of the oldest message on `topic`, rebuilt as `model`. Raises `WaitTimeout` after `timeout`."""
+        topic, limit = self._sizes.name(topic, "topic"), None if timeout is None else parse_duration(timeout, "timeout")
+        name = f"receive {topic}" if name is None else self._sizes.name(name, "name")
+        return Wait("receive", name, limit, topic=topic, model=model)
+
+    @waits
+    def gather(self, calls: Iterable[ChildCall], return_errors: bool = False, *, name: str = "gather") -> Wait:
+        """The results of child runs, in order, once all have finished. Each call is a `task.call(…)`.
+
+        If one has not succeeded it raises `StepFailed`, or with `return_errors` gives that in place of the result.
+        """
+        given: list[Any] = [*calls] if isinstance(calls, Iterable) else [None]
+        if not all(isinstance(call, ChildCall) for call in given):
+            raise BadInput(f"gather takes a list of task.call(…), not {short_repr(calls)}")
+        self._sizes.runs(len(given), "gather")
+        return Wait("gather", self._sizes.name(name, "name"), calls=given, return_errors=return_errors)
+
+    @property
+    def _sizes(self) -> Sizes:
+        return Sizes() if self._source.app is None else self._source.app.settings.sizes
+
+    def _steps(self) -> Steps:
+        if (steps := self._source.steps()) is None:
+            raise TocsinError("context() has no store, so it cannot wait: run the handler with sandbox() and tick()")
+        return steps
 
     def _local(self, micros: int) -> datetime:
         return from_micros(micros).astimezone(parse_zone(self._run.notes.get("tz") or "UTC"))

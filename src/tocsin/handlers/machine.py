@@ -152,11 +152,13 @@ class Machine(Task[..., Any], Generic[M]):
                 return plain
             case Await():
                 fields = InputSchema(input_schema(self._typed(answer.fields)))
-                awaits = {
+                awaits: dict[str, object] = {
                     "fields": fields,
                     "timeout": None if answer.timeout is None else answer.timeout.total_seconds(),
                 }
-                return Await(self._checkpoint(answer.then, plain) | {"awaits": awaits}, fields, answer.timeout)
+                if answer.on_timeout is not None:
+                    awaits["on_timeout"] = self._checkpoint(answer.on_timeout, plain)["state"]
+                return _wait_at(self._checkpoint(answer.then, plain) | {"awaits": awaits})
             case Continue():
                 return Continue(self._checkpoint(answer.checkpoint, plain), answer.after)
         return Continue(self._checkpoint(answer, plain))
@@ -182,8 +184,13 @@ def _unanswered_wait() -> Await | None:
     awaits = run.checkpoint.get("awaits") if isinstance(run.checkpoint, dict) else None
     if not isinstance(awaits, dict) or (run.input is not None and not awaits.get("again")):
         return None
-    checkpoint = run.checkpoint | {"awaits": awaits | {"again": False}}
-    return Await(checkpoint, InputSchema(awaits["fields"]), awaits["timeout"])
+    return _wait_at(run.checkpoint | {"awaits": awaits | {"again": False}})
+
+
+def _wait_at(checkpoint: dict[str, Any]) -> Await:
+    awaits = checkpoint["awaits"]
+    on_timeout = {"state": awaits["on_timeout"], "data": checkpoint["data"]} if "on_timeout" in awaits else None
+    return Await(checkpoint, InputSchema(awaits["fields"]), awaits["timeout"], on_timeout=on_timeout)
 
 
 async def _awaitable(value: object) -> object:

@@ -2,18 +2,32 @@
 
 import dataclasses
 import json
+import re
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from enum import Enum
+from functools import lru_cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
-from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, RootModel, TypeAdapter, ValidationError
-from pydantic_core import to_jsonable_python
+from pydantic import (
+    AliasChoices,
+    AliasPath,
+    BaseModel,
+    ConfigDict,
+    PydanticUserError,
+    RootModel,
+    TypeAdapter,
+    ValidationError,
+)
+from pydantic_core import SchemaError, to_jsonable_python
 
+from tocsin._util.validation import explain
 from tocsin.errors import BadArguments
+
+UNUSABLE = (NameError, TypeError, PydanticUserError, SchemaError)  # what pydantic raises for an annotation
 
 
 class RoundTrip:
@@ -47,6 +61,13 @@ class RoundTrip:
             "from JSON. Name its exact type, tell the members of a union apart, or pass plain values"
         )
 
+    def decode(self, text: str) -> object:
+        try:
+            return self._adapter.validate_json(f"[{text}]")[0]
+        except ValidationError as error:
+            cause = re.sub(r"(^|; )0(\.|: )", r"\1", explain(error, hide_values=True))  # its place in our list
+            raise BadArguments(f"the value does not fit its type: {cause}") from None
+
     def _validated(self, value: object) -> list[object] | None:
         with suppress(ValidationError):
             validated: list[object] = self._adapter.validate_python([value], strict=True)
@@ -55,6 +76,17 @@ class RoundTrip:
 
     def _serialized(self, value: object) -> object:
         return self._adapter.dump_python([value], mode="json", by_alias=True, round_trip=True, warnings=False)[0]
+
+
+def round_trip_for(annotation: Any) -> RoundTrip:
+    """One that pydantic cannot use stands for plain JSON."""
+    try:
+        return _cached(annotation) if isinstance(annotation, type) else RoundTrip(annotation)
+    except UNUSABLE:
+        return _cached(Any)
+
+
+_cached: Callable[[Any], RoundTrip] = lru_cache(maxsize=256)(RoundTrip)
 
 
 def are_equal(one: object, other: object) -> bool:

@@ -32,10 +32,14 @@ class RetryAfter(Exception):
         return self.why or f"asked for a retry in {self.delay}"
 
 
+class Suspended(BaseException):
+    """Unwinds a handler that has to wait, or must begin no more steps. Catching it changes nothing."""
+
+
 def signal_in(error: BaseException) -> BaseException | None:
     """What a task group's errors ask for. A `Skip` counts only alone, or it would hide a real error."""
     members = _members(error) if isinstance(error, BaseExceptionGroup) else []
-    for kind in (ClaimLost, Fail):
+    for kind in (Suspended, ClaimLost, Fail):
         for member in (member for member in members if isinstance(member, kind)):
             return member
     if retries := [member for member in members if isinstance(member, RetryAfter)]:
@@ -67,12 +71,16 @@ class InputSchema(dict[str, Any]):
 
 @dataclass(init=False)
 class Await:
-    """Return it to park the run until `provide` gives it `fields`. In a machine, `then` is the next state."""
+    """Return it to park the run until `provide` gives it `fields`. In a machine, `then` is the next state.
+
+    With `on_timeout`, the run goes on in that state, or from that checkpoint, where it would have failed.
+    """
 
     checkpoint: Any
     fields: Sequence[str] | type[BaseModel] | InputSchema
     timeout: timedelta | None
     then: Callable[..., Any] | None
+    on_timeout: Any
 
     def __init__(
         self,
@@ -81,7 +89,10 @@ class Await:
         timeout: Duration | None = None,
         *,
         then: Callable[..., Any] | None = None,
+        on_timeout: object = None,
     ) -> None:
+        if on_timeout is not None and timeout is None:
+            raise BadInput("on_timeout needs a timeout")
         is_typed = isinstance(fields, InputSchema) or (isinstance(fields, type) and issubclass(fields, BaseModel))
         if not is_typed and not (isinstance(fields, list | tuple) and all(isinstance(name, str) for name in fields)):
             raise BadInput(f"bad fields {short_repr(fields)}: give a list of names or a pydantic model")
@@ -89,6 +100,7 @@ class Await:
         self.fields = fields
         self.timeout = None if timeout is None else parse_duration(timeout, "timeout")
         self.then = then
+        self.on_timeout = on_timeout
 
 
 @dataclass(frozen=True)

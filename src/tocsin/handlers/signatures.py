@@ -67,6 +67,16 @@ def read_signature(function: Callable[..., Any]) -> Signature:
     return Signature(parameters, missing, scope, behind_wrapper)
 
 
+def return_annotation(function: Callable[..., Any]) -> Any:
+    """`Any` if there is none, or it cannot be evaluated."""
+    inner = layers(function)[-1]
+    with suppress(TypeError, ValueError):
+        if (written := _signature(function).return_annotation) is not Parameter.empty:
+            annotation, lacks = _evaluate(written, getattr(inner, "__globals__", {}), {})
+            return Any if lacks else annotation
+    return Any
+
+
 def layers(function: Any) -> list[Any]:
     """The callable, and all that it passes its call on to: through decorators, partials and `__call__`."""
     found = [function]

@@ -10,11 +10,13 @@ from tocsin._util.aio import through
 from tocsin._util.sizes import Sizes
 from tocsin._util.times import Duration, Instant
 from tocsin.errors import BadArguments, BadInput, TocsinError, short_repr
+from tocsin.handlers.arguments import PositionalFirst
 from tocsin.handlers.handler import Handler
 from tocsin.handlers.signals import Await, Continue
 from tocsin.model.enqueue_options import EnqueueOptions, check_enqueue_options
 from tocsin.model.records import Run
 from tocsin.model.retry import Retry
+from tocsin.model.steps import ChildCall
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -67,6 +69,13 @@ class Task(_Enqueues[P, R]):
         def enqueue(self):
             """Store one run with these arguments."""
             return Enqueue(self, {})
+
+    def call(self, /, *args: P.args, **kwargs: P.kwargs) -> ChildCall:
+        """Describes a run with these arguments, for `current().gather`. It stores nothing."""
+        arguments, app = self._handler.arguments, self._handler.app
+        named = arguments.by_name(args, kwargs)
+        text = arguments.dump(named, Sizes() if app is None else app.settings.sizes)
+        return ChildCall(self.name, text, named.positional if isinstance(named, PositionalFirst) else None)
 
     def options(
         self,

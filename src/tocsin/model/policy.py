@@ -83,6 +83,12 @@ def read_names(value: object) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(str, names)))
 
 
+def _read_task(value: object) -> str:
+    if isinstance(value, list | tuple | set | frozenset):
+        raise BadInput(f"{short_repr(value)} is several tasks: give one")
+    return read_names(value)[0]
+
+
 _Count = Annotated[int, Field(ge=1, le=1_000_000_000)]
 _Names = Annotated[tuple[str, ...], BeforeValidator(read_names)]
 _Instant = Annotated[datetime, BeforeValidator(lambda value, info: parse_instant(value, info.context))]
@@ -114,6 +120,7 @@ class RunPolicy(BaseModel, frozen=True, strict=True, defer_build=True):
     keep_args: Annotated[Literal["always", "on_error", "never"], AnyCase] = "always"
     exit_on_failure: bool = False
     max_calls: _Count | None = None
+    on_failure: Annotated[str, BeforeValidator(_read_task)] | None = None
     warn_after: PositiveSpan | None = None
     notify_output: bool = False
     mailto: Annotated[tuple[str, ...], BeforeValidator(read_addresses)] = ()
@@ -131,7 +138,7 @@ class RunPolicy(BaseModel, frozen=True, strict=True, defer_build=True):
     def beyond_release_1_0(self) -> str | None:
         """An option that release 1.0 would ignore or fail on, if there is one."""
         used = {"a queue": self.queue != DEFAULT_QUEUE, "a pool": self.pool, "a retry's jitter": self.retry.jitter}
-        for name in ("warn_after", "notify_output", "mailto", "succeed_within", "each_host", "blackout"):
+        for name in ("warn_after", "notify_output", "mailto", "succeed_within", "each_host", "blackout", "on_failure"):
             used[f"the option {name}"] = getattr(self, name, None)
         used['process="reuse"'] = self.process == "reuse"
         used["the option notify_on"] = self.notify_on is not None  # even if it chooses nothing

@@ -19,7 +19,8 @@ class Start:
     host: str | None  # as in `Run.host`
     started_at: datetime
     ended_at: datetime | None
-    outcome: str  # running, succeeded, failed, skipped, cancelled, continued, awaiting_input, interrupted or died
+    # running, succeeded, failed, skipped, cancelled, continued, waiting, awaiting_input, interrupted or died
+    outcome: str
     reason: str | None = None
     log: int | None = None  # the `attempt` for `logs`, if it logged anything
 

@@ -34,6 +34,7 @@ class TaskOptions(TypedDict, total=False):
     keep_args: Literal["always", "on_error", "never"]
     exit_on_failure: bool
     max_calls: int | None
+    on_failure: str | Named | None
     warn_after: Duration | None
     notify_output: bool
     mailto: str | Sequence[str]

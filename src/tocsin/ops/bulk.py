@@ -50,7 +50,7 @@ def _retry(work: UnitOfWork, ids: Sequence[int], states: Collection[str]) -> int
 
 
 def _stands_alone(run: RunRow) -> bool:
-    return run.job is None and run.gather is None and run.dedupe_key is None
+    return run.job is None and run.gather is None and run.dedupe_key is None and not run.steps
 
 
 def _cancel(work: UnitOfWork, ids: Sequence[int], states: Collection[str]) -> int:

@@ -3,18 +3,18 @@
 from tocsin._util.times import micros
 from tocsin.model.rows import (
     BLOCKED,
+    BUSY,
     FINISHED,
     FOLLOWING,
     READY,
     RELEASED,
-    RUNNING,
     SECOND,
     SUCCEEDED,
     TIMED,
     WITHDRAWN,
     RunRow,
 )
-from tocsin.ops import alerts, pipes
+from tocsin.ops import alerts, children, on_failure, pipes
 from tocsin.ops.unit_of_work import PendingEvent, UnitOfWork, stored_values
 from tocsin.rules.crashes import digest
 from tocsin.store import audit, jobs, named_locks, queue
@@ -32,6 +32,8 @@ def commit(work: UnitOfWork) -> None:
         ended = write_runs(work)
         _release_followers(work, ended)
         pipes.gather(work, ended)
+        children.follow(work, ended)
+        on_failure.start_runs(work, ended)
         _wake_dependants(work, ended)
         alerts.note_deliveries(work, ended)
         alerts.raise_alerts(work, work.events[alerted:])
@@ -102,7 +104,7 @@ def _release_runs_of_removed_jobs(work: UnitOfWork) -> None:
             work.track(queue.lock_of_jobs(work.db, [name]))
             runs = [run for run in work.runs.values() if run.job == name]
             blocked = sorted((run for run in runs if run.state == BLOCKED), key=lambda run: run.scheduled_for)
-            if blocked and not any(run.state in RELEASED or run.state == RUNNING for run in runs):
+            if blocked and not any(run.state in RELEASED or run.state in BUSY for run in runs):
                 first = blocked.pop(0)
                 first.wait_until(first.queue_at, work.now)
             named_locks.remove(work.db, lock)

@@ -18,7 +18,7 @@ from tocsin.store import jobs as job_store
 
 # What a job does, and where its secrets go, is for those who can deploy.
 _NOT_EDITABLE = frozenset({"task", "command", "url", "ping", "each_host"})
-_NOT_OVERRIDABLE = _NOT_EDITABLE | {"keep_args", "logs", "process", "notify", "notify_output", "mailto"}
+_NOT_OVERRIDABLE = _NOT_EDITABLE | {"keep_args", "logs", "process", "notify", "notify_output", "mailto", "on_failure"}
 
 
 class Edit(NamedTuple):

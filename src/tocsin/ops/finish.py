@@ -7,11 +7,12 @@ from typing import NamedTuple
 from tocsin.errors import ClaimLost, StoreError
 from tocsin.model.policy import Policy
 from tocsin.model.rows import AWAITING, CANCELLED, FAILED, SUCCEEDED, RunRow
-from tocsin.ops import declarations, output_alerts, pipes
+from tocsin.ops import declarations, output_alerts, pipes, steps
 from tocsin.ops import jobs as job_ops
 from tocsin.ops.queries import many_runs
 from tocsin.ops.transactions import TransactionRunner
 from tocsin.ops.unit_of_work import PendingEvent, UnitOfWork
+from tocsin.ops.upgrading import refusal
 from tocsin.rules import jobs as job_rules
 from tocsin.rules import outcomes
 from tocsin.rules.crashes import digest
@@ -123,7 +124,11 @@ def _record(work: UnitOfWork, completions: Sequence[Completion]) -> Recorded:
 def conclude(work: UnitOfWork, run: RunRow, outcome: Outcome, policy: Policy, ended: int) -> None:
     if outcome.kind == "unfit" and not run.cancelling and _leave_to_another(work, run, outcome):
         return
+    if outcome.on_timeout is not None and not work.is_migration_finished:
+        outcome = Outcome("failed", reason=refusal("on_timeout"), error=refusal("on_timeout"))
     event = outcomes.apply(run, outcome, policy, ended)
+    if outcome.kind == "waiting" and run.state != CANCELLED:
+        steps.after_suspending(work, run, outcome.waits)
     if event or run.state == AWAITING:
         work.events.append(PendingEvent(event or "run.awaiting_input", run.job, run, run.reason or ""))
     if run.state == FAILED and policy.keep_args != "never":  # an error tracker would send its frames' variables

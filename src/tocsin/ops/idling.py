@@ -12,6 +12,8 @@ def would_be_idle(db: Session, instance: InstanceRow, manifest: Manifest) -> boo
     survey, peek = recovery.survey(db), queue.peek(db)
     if survey.instances or survey.orphan_owners or peek.has_ready or peek.has_throttled:
         return False
-    if any(at is not None and at <= survey.now for at in (peek.timer_at, peek.review_at, survey.next_timeout)):
+    success_by, receive_timeout, has_messages = queue.for_planner(db)
+    times = peek.timer_at, peek.review_at, survey.next_timeout, receive_timeout
+    if has_messages or any(at is not None and at <= survey.now for at in times):
         return False
-    return queue.next_success(db) is None and declarations.are_in_force(db, instance, manifest)
+    return success_by is None and declarations.are_in_force(db, instance, manifest)

@@ -39,7 +39,7 @@ def start_successors(work: UnitOfWork, source: RunRow, pipes: Sequence[Pipe]) ->
         return
     for pipe in pipes:
         if pipe.kind == "to":
-            work.add_run(_successor(work, source, pipe.tasks[0], first_argument(work, pipe.tasks[0], source.result)))
+            work.add_run(successor(work, source, pipe.tasks[0], first_argument(work, pipe.tasks[0], source.result)))
         else:
             _fan_out(work, source, pipe)
 
@@ -48,11 +48,11 @@ def _fan_out(work: UnitOfWork, source: RunRow, pipe: Pipe) -> None:
     elements = loads(source.result)
     if problem := _misfit(source, pipe, elements):
         # The source did its work and keeps its result; the step that cannot follow is what fails.
-        work.add_run(_successor(work, source, pipe.then or pipe.tasks[0], None)).end(FAILED, problem, work.now)
+        work.add_run(successor(work, source, pipe.then or pipe.tasks[0], None)).end(FAILED, problem, work.now)
         return
     gathering = None
     if pipe.then is not None:
-        gathering = _successor(work, source, pipe.then, None if elements else first_argument(work, pipe.then, "[]"))
+        gathering = successor(work, source, pipe.then, None if elements else first_argument(work, pipe.then, "[]"))
         gathering.gather = 0
         if elements:
             gathering.state = GATHERING
@@ -60,7 +60,7 @@ def _fan_out(work: UnitOfWork, source: RunRow, pipe: Pipe) -> None:
         queue.add(work.db, [gathering])
     is_map = pipe.kind == "map"
     for index, task in enumerate(pipe.tasks):
-        like, as_arguments = _successor(work, source, task, None), _giving_first(work, task)
+        like, as_arguments = successor(work, source, task, None), _giving_first(work, task)
         like.niceness += niceness_of(0, bulk=is_map)
         like.gather = gathering.id if gathering else None
         share = elements if is_map else [elements[index]]
@@ -77,7 +77,7 @@ def _misfit(source: RunRow, pipe: Pipe, elements: object) -> str | None:
     return None
 
 
-def _successor(work: UnitOfWork, source: RunRow, task: str, args: str | None) -> RunRow:
+def successor(work: UnitOfWork, source: RunRow, task: str, args: str | None) -> RunRow:
     policy = work.policy(task, None)
     run = new_run(task, "piped", args, policy.priority, policy.queue, work.now, work.now)
     run.scheduled_for, run.parent = source.scheduled_for, source.id
@@ -90,7 +90,9 @@ def gather(work: UnitOfWork, ended: Sequence[RunRow]) -> None:
     """Start or fail the gathering runs of members that have just been written to the history."""
     deciding: dict[tuple[int, int], RunRow] = {}
     for run in ended:
-        if run.gather and run.parent and (run.state != SUCCEEDED or (run.parent, run.gather) not in deciding):
+        if not run.gather or not run.parent or run.gather == run.parent:  # the last are those of `ops.children`
+            continue
+        if run.state != SUCCEEDED or (run.parent, run.gather) not in deciding:
             deciding[run.parent, run.gather] = run
     for (source, gathering_id), member in sorted(deciding.items()):
         # Nothing is counted, so nothing can be miscounted: under this lock, whoever finds no member left is last.
@@ -104,14 +106,14 @@ def gather(work: UnitOfWork, ended: Sequence[RunRow]) -> None:
         if member.state == SUCCEEDED:
             collect(work, gathering)
         else:
-            gathering.end(FAILED, _blame(member.id, member.task, member.state), work.now)
+            gathering.end(FAILED, blame(member.id, member.task, member.state), work.now)
 
 
 def collect(work: UnitOfWork, gathering: RunRow) -> None:
     """Decide a gathering run whose members have all finished."""
     group = (work.db, gathering.parent or 0, gathering.id)
     if unsuccessful := groups.first_unsuccessful(*group):
-        gathering.end(FAILED, _blame(*unsuccessful), work.now)
+        gathering.end(FAILED, blame(*unsuccessful), work.now)
         return
     excess = groups.excess_of_results(*group)
     each = [] if excess else groups.results(*group)
@@ -125,5 +127,5 @@ def collect(work: UnitOfWork, gathering: RunRow) -> None:
         gathering.wait_until(work.now, work.now)
 
 
-def _blame(run_id: int, task: str, state: str) -> str:
+def blame(run_id: int, task: str, state: str) -> str:
     return f"run {run_id} of {task!r} {'failed' if state == FAILED else f'was {state}'}"

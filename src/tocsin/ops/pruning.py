@@ -11,7 +11,7 @@ from tocsin.errors import TocsinError
 from tocsin.model.policy import load_policy
 from tocsin.model.rows import DAWN
 from tocsin.ops.transactions import TransactionRunner
-from tocsin.store import buckets, groups, jobs, pruning, tasks
+from tocsin.store import buckets, groups, jobs, messages, pruning, tasks
 from tocsin.store.pruning import Old
 from tocsin.store.runs import OCCURRENCE_KINDS, Place
 from tocsin.store.session import Session
@@ -35,6 +35,9 @@ def prune(transactions: TransactionRunner, retention: int) -> Iterator[None]:
     yield from _prune_runs(transactions, partial(pruning.expired_runs, now=now), cutoff)
     while ids := store.read(lambda db: pruning.old_audit(db, cutoff, BATCH)):
         store.write(partial(pruning.delete_audit, ids=ids))
+        yield
+    while ids := store.read(lambda db: messages.old(db, cutoff, BATCH)):
+        store.write(partial(messages.remove, ids=ids))
         yield
     while stale := store.read(lambda db: buckets.stale(db, now, BATCH)):
         store.write(partial(buckets.remove_stale, keys=stale, now=now))

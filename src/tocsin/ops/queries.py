@@ -74,6 +74,7 @@ def next_due(db: Session, local: Collection[str]) -> int | None:
     """The earliest time after now at which a run, a review, a rate or a timeout calls for work."""
     now = db.now()
     times = [jobs.next_review(db, local), queue.next_timer(db), queue.next_timeout(db), buckets.next_opening(db, now)]
+    times.append(queue.for_planner(db)[1])
     return min((time for time in times if time is not None and time > now), default=None)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 from tocsin.errors import Conflict
 from tocsin.model.rows import FAILED, FINISHED, GATHERING, SUCCEEDED, RunRow
-from tocsin.ops import pipes, queries
+from tocsin.ops import pipes, queries, rewinding
 from tocsin.ops.commit import write_runs
 from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.ops.upgrading import require_finished
@@ -13,7 +13,7 @@ from tocsin.rules.overlap import block_until_review
 from tocsin.store import groups, queue, runs
 
 
-def retry(work: UnitOfWork, run_id: int, actor: str | None) -> RunRow:
+def retry(work: UnitOfWork, run_id: int, actor: str | None, from_step: str | int | None = None) -> RunRow:
     found = queries.run(work.db, run_id)
     skips = _skipped_because_of(work, found)
     work.lock_jobs(run.job for run in (found, *skips) if run.job)
@@ -25,7 +25,9 @@ def retry(work: UnitOfWork, run_id: int, actor: str | None) -> RunRow:
     _check(work, run)
     if run.job in work.missing_jobs and queue.ids_of_jobs(work.db, [run.job]):  # release 1.0 would never release it
         require_finished(work, "retrying several runs of a removed job at once")
-    _revive(work, run, actor)
+    if run.steps or from_step is not None:
+        _rewind(work, run, from_step, actor)
+    _revive(work, run, actor, None if from_step is None else f"from step {from_step}")
     for skip in _still_owed(work, locked.values()):
         skip.parent = None
         _revive(work, skip, actor)
@@ -42,11 +44,25 @@ def retry(work: UnitOfWork, run_id: int, actor: str | None) -> RunRow:
 
 
 def retry_unrelated(work: UnitOfWork, ids: Collection[int]) -> int:
-    """Runs with no job, group or key, which is all that could tie one to another. Returns how many it took."""
+    """Runs with no job, group, key or steps, which is all that could tie one to another. Returns how many it took."""
     taken = [run for run in runs.finished(work.db, ids, lock=True) if run.state != SUCCEEDED and run.args is not None]
     for run in taken:
         _revive(work, run, None)
     return len(taken)
+
+
+def _rewind(work: UnitOfWork, run: RunRow, from_step: str | int | None, actor: str | None) -> None:
+    """The children that it gathers in vain are retried with it. Nothing is changed until all have been checked."""
+    plans = [(run, rewinding.plan(work, run, from_step))]
+    for _, rewind in plans:  # which grows
+        ids = [child for step in rewind.gathers for child in step.child_ids]
+        for child in (child for child in runs.finished(work.db, ids, lock=True) if child.state != SUCCEEDED):
+            _check(work, child)
+            plans.append((child, rewinding.plan(work, child, None)))
+    for each, rewind in plans:
+        rewinding.apply(work, each, rewind)
+        if each is not run:
+            _revive(work, each, actor)
 
 
 def _skipped_because_of(work: UnitOfWork, run: RunRow) -> list[RunRow]:
@@ -86,7 +102,7 @@ def _is_gathering(run: RunRow) -> bool:
     return run.args is None and bool(run.notes.get("gathers"))
 
 
-def _revive(work: UnitOfWork, run: RunRow, actor: str | None) -> None:
+def _revive(work: UnitOfWork, run: RunRow, actor: str | None, detail: str | None = None) -> None:
     revive(run, work.now)
     block_until_review(run)
     if _is_gathering(run):
@@ -94,4 +110,4 @@ def _revive(work: UnitOfWork, run: RunRow, actor: str | None) -> None:
     if run.job is not None and work.policy(run.task, run.policy).limited:
         run.bucket = ""
     work.track([run], finished=True)
-    work.add_audit(actor, "retry", run)
+    work.add_audit(actor, "retry", run, detail)

@@ -18,11 +18,13 @@ class Backlog(NamedTuple):
     now: int
     review_at: int | None  # the earliest of any job
     success_by: int | None  # how soon the most urgent job with an uncounted success needs its review
+    timeout_at: int | None  # the earliest of any run that waits for a message
+    has_messages: bool  # new ones
 
 
 def backlog(db: Session, local: Collection[str] | None) -> Backlog:
     """`local` names the jobs whose callable schedules this program has; it is none if the program does not plan."""
-    return Backlog(db.now(), None if local is None else jobs.next_review(db, local), queue.next_success(db))
+    return Backlog(db.now(), None if local is None else jobs.next_review(db, local), *queue.for_planner(db))
 
 
 def review_due(work: UnitOfWork, limit: int) -> int:

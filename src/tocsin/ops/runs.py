@@ -93,6 +93,18 @@ def time_out_waits(work: UnitOfWork, limit: int) -> int:
             and run.expires_at <= work.due_by
             and (run.state == AWAITING or run.started_at is None)
         ):
-            run.end(*((FAILED, "input_timeout") if run.state == AWAITING else (SKIPPED, "expired")), work.now)
+            _time_out(work, run)
             ended += 1
     return ended
+
+
+def _time_out(work: UnitOfWork, run: RunRow) -> None:
+    if run.state != AWAITING:
+        run.end(SKIPPED, "expired", work.now)
+    elif (checkpoint := run.notes.get("on_timeout")) is None:
+        run.end(FAILED, "input_timeout", work.now)
+    else:
+        run.checkpoint = checkpoint
+        run.note(fields=None, on_timeout=None)
+        run.wait_until(work.due_by, work.now)
+        block_until_review(run)

@@ -9,10 +9,14 @@ from tocsin.store.session import Session
 def require_finished(work: UnitOfWork, feature: str | None, owner: str = "") -> None:
     """Refuse what release 1.0 would ignore, fail on or misroute, for as long as it may use the store."""
     if feature is not None and not work.is_migration_finished:
-        raise Conflict(
-            f"{owner}{': ' * bool(owner)}{feature} cannot be used while Tocsin 1.0 may still share this store. "
-            "Stop every 1.0 instance, then run `tocsin migrate --finish`"
-        )
+        raise Conflict(f"{owner}{': ' * bool(owner)}{refusal(feature)}")
+
+
+def refusal(feature: str) -> str:
+    return (
+        f"{feature} cannot be used while Tocsin 1.0 may still share this store. "
+        "Stop every 1.0 instance, then run `tocsin migrate --finish`"
+    )
 
 
 def finish(db: Session) -> bool:

@@ -1,7 +1,7 @@
 """Finding the run that kills its process, without failing the runs beside it (G9).
 
-A run that has lost its process twice with no new checkpoint is a *suspect*. An instance starts suspects one at a
-time, so that a further death points at one of them.
+A run that has lost its process twice with no new checkpoint or step is a *suspect*. An instance starts suspects one
+at a time, so that a further death points at one of them.
 """
 
 from hashlib import blake2b
@@ -20,11 +20,15 @@ def digest(text: str | None) -> str:
     return blake2b((text or "").encode(), digest_size=8).hexdigest()
 
 
+def _progress(run: RunRow) -> str:
+    return digest(f"{run.steps} {run.checkpoint}" if run.steps else run.checkpoint)
+
+
 def deaths_of(run: RunRow) -> int:
     if run.notes_json is None or '"deaths"' not in run.notes_json:
         return 0
     notes = run.notes
-    return (notes.get("deaths") or 0) if notes.get("died_at") == digest(run.checkpoint) else 0
+    return (notes.get("deaths") or 0) if notes.get("died_at") == _progress(run) else 0
 
 
 def is_suspect(run: RunRow) -> bool:
@@ -42,5 +46,5 @@ def count_death(run: RunRow, company: Company) -> bool:
     blamed = (run.notes.get("blamed") or 0) + (company == "bystanders") if suspected else 0
     if suspected and (company == "none" or blamed >= MAX_BLAMED):
         return True
-    run.note(deaths=deaths_of(run) + 1, died_at=digest(run.checkpoint), blamed=blamed or None)
+    run.note(deaths=deaths_of(run) + 1, died_at=_progress(run), blamed=blamed or None)
     return False

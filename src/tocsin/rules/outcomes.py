@@ -12,7 +12,9 @@ from tocsin.model.definitions import Pipe
 from tocsin.model.policy import Policy
 from tocsin.model.retry import Retry
 from tocsin.model.rows import AWAITING, CANCELLED, FAILED, READY, SKIPPED, SUCCEEDED, TIMED, RunRow
+from tocsin.model.steps import StepRow
 from tocsin.rules.crashes import Company, count_death
+from tocsin.rules.waits import suspend
 
 MAX_KEPT_ERRORS = 100
 # In characters. Together they keep a run's row within what every database takes in one statement.
@@ -25,6 +27,7 @@ Kind = Literal[
     "skipped",
     "continued",
     "awaiting",
+    "waiting",  # in a step
     "interrupted",  # stopped by a shutdown or a lost lease
     "unstarted",  # claimed, but the handler was never called
     "unfit",  # this program's version of the task rejects the arguments
@@ -46,6 +49,9 @@ class Outcome:
     company: Company = "none"  # of a run that died
     error_types: frozenset[str] = frozenset()  # the names of the exception's classes, for `Retry(on=)`
     exception: BaseException | None = None  # for the log, should the run fail
+    waits: tuple[StepRow, ...] = ()
+    failed_step: int | None = None  # the position of the step that the exception came from
+    on_timeout: str | None = None  # the checkpoint to go on from if the wait for input times out
 
 
 def apply(run: RunRow, outcome: Outcome, policy: Policy, now: int) -> str | None:
@@ -60,6 +66,8 @@ def apply(run: RunRow, outcome: Outcome, policy: Policy, now: int) -> str | None
         _refund(run)
     elif run.notes.get("retrying"):
         run.note(retrying=None)
+    if run.steps:
+        run.note(waits=None, failed_step=outcome.failed_step)
     if outcome.kind == "succeeded":
         run.result = outcome.value
     if run.cancelling:
@@ -76,6 +84,8 @@ def apply(run: RunRow, outcome: Outcome, policy: Policy, now: int) -> str | None
             run.end(CANCELLED if outcome.verdict == "cancel" else SKIPPED, outcome.reason, now)
         case "continued" | "awaiting":
             _go_on(run, outcome, policy, now)
+        case "waiting":
+            suspend(run, outcome.waits, now)
         case "interrupted" | "died" if not policy.recover:
             run.end(FAILED, "interrupted", now)
         case "died":
@@ -129,7 +139,7 @@ def revive(run: RunRow, now: int) -> None:
     run.started_at = run.finished_at = run.result = run.reason = run.keep_until = None
     run.attempt = run.missed = run.cancelling = 0
     run.note(revived=True, failures=None, retrying=None, interrupted=None, deaths=None)
-    run.note(calls=None, unfit=None, fields=None, pinned=None)
+    run.note(calls=None, unfit=None, fields=None, pinned=None, waits=None, failed_step=None)
 
 
 def shortened(error: str) -> str:
@@ -143,11 +153,15 @@ def backoff(retry: Retry, failures: int, run_id: int) -> timedelta:
     return timedelta(seconds=min(seconds, retry.max_delay.total_seconds()) * (1 + spread))
 
 
+def delay_before_retry(retry: Retry, failures: int, run_id: int, asked: timedelta | None) -> timedelta:
+    return backoff(retry, failures, run_id) if asked is None else min(asked, retry.max_delay)
+
+
 def _refund(run: RunRow) -> None:
     run.attempt -= 1
     run.claimed_at = None
     notes = run.notes
-    if run.attempt == 0 and run.checkpoint is None and not (notes.get("calls") or notes.get("interrupted")):
+    if run.attempt == 0 and not run.has_progress and not (notes.get("calls") or notes.get("interrupted")):
         run.started_at = None
 
 
@@ -156,7 +170,7 @@ def _retry(run: RunRow, outcome: Outcome, retry: Retry, now: int) -> str | None:
     if failures >= retry.attempts:
         run.end(FAILED, outcome.reason, now)
         return None
-    delay = backoff(retry, failures, run.id) if outcome.delay is None else min(outcome.delay, retry.max_delay)
+    delay = delay_before_retry(retry, failures, run.id, outcome.delay)
     run.note(failures=failures, retrying=True, deaths=None)
     run.wait_until(now + micros(delay), now)
     run.reason = one_line(outcome.reason)
@@ -170,6 +184,7 @@ def _go_on(run: RunRow, outcome: Outcome, policy: Policy, now: int) -> None:
         run.end(FAILED, f"still not finished after max_calls ({policy.max_calls}) calls", now)
         return
     run.note(calls=calls, failures=None, deaths=None, input=None, fields=outcome.fields)
+    run.note(earlier_steps=run.steps, on_timeout=outcome.on_timeout)
     run.attempt, run.reason = 0, None
     later = None if outcome.delay is None else now + micros(outcome.delay)
     if outcome.kind == "continued":

@@ -1,7 +1,7 @@
 """Which of a job's runs may start (G4). Those are released: timed or ready. The others are blocked."""
 
 from tocsin.model.overrides import first_end
-from tocsin.model.rows import BLOCKED, LINED_UP, NEVER, READY, RELEASED, RUNNING, TIMED, WAITING, RunRow
+from tocsin.model.rows import BLOCKED, BUSY, LINED_UP, NEVER, READY, RELEASED, TIMED, WAITING, RunRow
 from tocsin.rules.snapshot import JobSnapshot, is_marked, is_on_schedule
 
 PARALLEL_BACKFILLS = 100
@@ -17,7 +17,7 @@ def block_until_review(run: RunRow) -> None:
 def release_backfills(snapshot: JobSnapshot) -> None:
     """Let the next backfill wait to start. It queues from now, so that it alternates with new occurrences."""
     room = PARALLEL_BACKFILLS if snapshot.policy.overlap == "allow" else 1
-    room -= sum(run.kind == "backfill" and (run.state in WAITING or run.state == RUNNING) for run in snapshot.runs)
+    room -= sum(run.kind == "backfill" and (run.state in WAITING or run.state in BUSY) for run in snapshot.runs)
     line = [run for run in snapshot.runs if run.state == LINED_UP]
     snapshot.job.has_line |= bool(line)
     for run in line[: max(room, 0)]:
@@ -29,7 +29,7 @@ def release_runs(snapshot: JobSnapshot, unready: list[RunRow]) -> None:
     barred = set(map(id, unready))
     chosen = [run for run in waiting if id(run) not in barred and not is_held(snapshot, run)]
     if snapshot.policy.overlap != "allow":
-        busy = any(run.state == RUNNING for run in snapshot.runs)
+        busy = any(run.state in BUSY for run in snapshot.runs)
         chosen = [_next_to_start(chosen)] if chosen and not busy else []
     released = set(map(id, chosen))
     for run in waiting:
@@ -50,9 +50,9 @@ def is_held(snapshot: JobSnapshot, run: RunRow) -> bool:
 
 
 def _next_to_start(runs: list[RunRow]) -> RunRow:
-    """Between attempts, a run with a checkpoint goes before all others, and a started occurrence before later ones."""
+    """Between attempts, a run with progress goes before all others, and a started occurrence before later ones."""
     begun = [run for run in runs if run.started_at is not None]
-    if keepers := [run for run in begun if run.checkpoint is not None and run.state in RELEASED]:
+    if keepers := [run for run in begun if run.has_progress and run.state in RELEASED]:
         runs = keepers
     elif any(map(is_on_schedule, begun)):
         runs = [run for run in runs if run.started_at is not None or not is_on_schedule(run)]

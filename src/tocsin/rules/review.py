@@ -10,12 +10,14 @@ from tocsin.model.overrides import first_end
 from tocsin.model.rows import (
     AWAITING,
     BLOCKED,
+    BUSY,
     CANCELLED,
     FAILED,
     FINISHED,
     LINED_UP,
     MINUTE,
     NEVER,
+    RECEIVING,
     RELEASED,
     RUNNING,
     SECOND,
@@ -85,7 +87,9 @@ def _runs_holding_up_delay(snapshot: JobSnapshot) -> list[RunRow]:
     """The runs that must end before a fixed delay starts to count: all but the next, planned one."""
     planned = set(map(id, snapshot.planned()))
     busy = (
-        run for run in snapshot.runs if run.state in FINISHED or (run.state in UNFINISHED and run.state != AWAITING)
+        run
+        for run in snapshot.runs
+        if run.state in FINISHED or (run.state in UNFINISHED and run.state not in (AWAITING, RECEIVING))
     )
     return [run for run in busy if id(run) not in planned]
 
@@ -170,7 +174,7 @@ def _set_times(snapshot: JobSnapshot) -> None:
     if job.awaits:
         times.append(now + NEEDS_POLL)
     backfills = [run.state for run in snapshot.runs if run.kind == "backfill"]
-    if job.has_line and not any(state in WAITING or state == RUNNING for state in backfills):
+    if job.has_line and not any(state in WAITING or state in BUSY for state in backfills):
         times.append(now)
     unstarted = snapshot.unstarted()
     if job.state in ("active", "done"):
@@ -195,7 +199,7 @@ def _set_review_by(snapshot: JobSnapshot) -> None:
     for run in runs:
         if timeline is None or timeline.delay or snapshot.job.has_line:
             run.review_by = None
-        elif run.state in RELEASED or run.state == RUNNING:
+        elif run.state in RELEASED or run.state in BUSY:
             following = timeline.after(max(run.scheduled_for, snapshot.job.floor))
             run.review_by = min([NEVER if following is None else following, *waiting])
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from tocsin._util.times import micros
 from tocsin.model.policy import Policy
-from tocsin.model.rows import MINUTE, RUNNING, WAITING, JobRow, RunRow
+from tocsin.model.rows import BUSY, MINUTE, WAITING, JobRow, RunRow
 from tocsin.rules.timeline import Timeline
 
 
@@ -39,7 +39,7 @@ class JobSnapshot:
 
     def is_replaceable_retry(self, run: RunRow) -> bool:
         """Whether a newer occurrence would end this run: it waits to retry and has no progress to lose."""
-        waits = run.state in WAITING and run.checkpoint is None and is_marked(run, "retrying")
+        waits = run.state in WAITING and not run.has_progress and is_marked(run, "retrying")
         return waits and self.policy.misfire != "all" and is_on_schedule(run)
 
     def under_way(self, at: int) -> list[RunRow]:
@@ -49,7 +49,7 @@ class JobSnapshot:
             for run in self.runs
             if run.started_at is not None
             and run.started_at < at
-            and (run.state == RUNNING or run.state in WAITING or (run.finished_at or at) > at)
+            and (run.state in BUSY or run.state in WAITING or (run.finished_at or at) > at)
         ]
 
 

@@ -9,11 +9,14 @@ from tocsin.scheduler.log_calls import LogCalls
 from tocsin.scheduler.pause_calls import PauseCalls
 from tocsin.scheduler.run_calls import RunCalls
 from tocsin.scheduler.search_calls import SearchCalls
+from tocsin.scheduler.step_calls import StepCalls
 
 __all__ = ["Scheduler", "Tasks"]
 
 
-class Scheduler(JobCalls, PauseCalls, RunCalls, SearchCalls, LogCalls, GuardCalls, HostCalls, LifecycleCalls):
+class Scheduler(
+    JobCalls, PauseCalls, RunCalls, SearchCalls, LogCalls, StepCalls, GuardCalls, HostCalls, LifecycleCalls
+):
     """A program's tasks and jobs, and its way to the store. Constructing and decorating do no I/O."""
 
 

@@ -117,11 +117,22 @@ class RunCalls(Base):
         return run_record(self._backend.transact(partial(dismiss, run_id=checks.run_number(run_id), actor=actor)))
 
     @awaitable
-    def retry(self, run_id: int | Run, *, actor: str | None = None, connection: object = None) -> Run:
-        """Give a failed, cancelled or skipped run fresh attempts, with its checkpoint and no deadline."""
-        return run_record(
-            self._backend.transact(partial(retry.retry, run_id=checks.run_number(run_id), actor=actor), connection)
-        )
+    def retry(
+        self,
+        run_id: int | Run,
+        from_step: str | int | None = None,
+        *,
+        actor: str | None = None,
+        connection: object = None,
+    ) -> Run:
+        """Give a failed, cancelled or skipped run fresh attempts, with its checkpoint and no deadline.
+
+        It goes on from its failed step. `from_step`, a name or a position, discards that step and all later ones.
+        """
+        if from_step is not None and type(from_step) not in (str, int):
+            raise BadInput(f"bad from_step {short_repr(from_step)}: give a step's name or position")
+        use_case = partial(retry.retry, run_id=checks.run_number(run_id), actor=actor, from_step=from_step)
+        return run_record(self._backend.transact(use_case, connection))
 
     @awaitable
     def provide(

@@ -24,6 +24,10 @@ def has_unfinished_members(db: Session, source: int, gather: int) -> bool:
     return bool(db.scalar(select(exists().where(queue.c.parent == source, queue.c.gather == gather))))
 
 
+def unfinished_members(db: Session, source: int, gather: int) -> list[int]:
+    return db.column(select(queue.c.id).where(queue.c.parent == source, queue.c.gather == gather))
+
+
 def _finished_members(source: int, gather: int, *columns: ColumnElement[Any]) -> Select[Any]:
     return select(*columns).where(history.c.parent == source, history.c.gather == gather)
 

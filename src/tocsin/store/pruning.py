@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, ColumnElement, Select, Table, bindparam, delete, exists, func, or_, select, update
 
-from tocsin.store import logs, tags
+from tocsin.store import logs, steps, tags
 from tocsin.store.runs import Place
 from tocsin.store.session import Session, chunks, kept_select
 from tocsin.store.tables import audit, history, jobs, queue
@@ -77,8 +77,11 @@ def last_runs(db: Session, names: Sequence[str]) -> set[int]:
 
 
 def group_sources(db: Session, ids: Sequence[int]) -> set[int]:
-    """Those of `ids` whose results are gathered from a group."""
-    queries = (select(t.c.parent).where(db.among(t.c.parent, ids), t.c.gather == 0) for t in (queue, history))
+    """Those of `ids` whose results are gathered from a group, or that gather children themselves."""
+    queries = (
+        select(t.c.parent).where(db.among(t.c.parent, ids), or_(t.c.gather == 0, t.c.gather == t.c.parent)).distinct()
+        for t in (queue, history)
+    )
     return {source for query in queries for source in db.column(query)}
 
 
@@ -104,6 +107,7 @@ def delete_members(db: Session, source: int, limit: int) -> int:
 def delete_runs(db: Session, ids: Sequence[int]) -> int:
     tags.remove(db, ids)
     logs.remove(db, ids)
+    steps.remove(db, ids)
     return _delete(db, history, ids)
 
 

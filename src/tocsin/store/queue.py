@@ -24,6 +24,8 @@ _NEXT_END_OF_HOLD = _least("ends_at", "tocsin_holds", "ends_at IS NOT NULL")
 _NEXT_REVIEW = _least("review_at", "tocsin_jobs", "review_at IS NOT NULL")
 
 _NEXT_SUCCESS = _least("queue_at", "tocsin_queue", "state = 'succeeded'")
+_NEXT_RECEIVE_TIMEOUT = _least("queue_at", "tocsin_queue", f"state = 'receiving' AND queue_at < {NEVER}")
+_NEW_MESSAGE = _least("id", "tocsin_messages", "is_new = 1")
 _PEEK = f"""SELECT {_NEXT_TIMER}, {_NEXT_TIMER.replace("SELECT queue_at", "SELECT queue")}, {_NEXT_REVIEW},
     {_least("queue", "tocsin_queue", "state = 'ready'")} IS NOT NULL,
     {_least("opens_at", "tocsin_buckets", "opens_at IS NOT NULL")} IS NOT NULL,
@@ -153,10 +155,12 @@ def succeed(db: Session, successes: Sequence[Success], *, archive: bool) -> int:
     return db.dialect.claiming.succeed(db.conn, successes, archive=archive)
 
 
-def next_success(db: Session) -> int | None:
-    """By when the most urgent success that its job has yet to count needs that review."""
-    review_by: int | None = db.fetch(f"SELECT {_NEXT_SUCCESS}")[0][0]
-    return review_by
+def for_planner(db: Session) -> tuple[int | None, int | None, bool]:
+    """By when the most urgent uncounted success needs its job's review, when the next wait for a message times out,
+    and whether there are new messages.
+    """
+    review_by, timeout_at, message = db.fetch(f"SELECT {_NEXT_SUCCESS}, {_NEXT_RECEIVE_TIMEOUT}, {_NEW_MESSAGE}")[0]
+    return review_by, timeout_at, message is not None
 
 
 def jobs_with_successes(db: Session, *, job: str | None = None, by: int = NEVER, limit: int = NEVER) -> set[str]:
