@@ -48,7 +48,7 @@ def loads(text: str | None, default: Any = None) -> Any:
     return default if isinstance(default, dict | list) and not isinstance(value, type(default)) else value
 
 
-def _with(text: str | None, changes: Any) -> str | None:
+def with_notes(text: str | None, changes: Any) -> str | None:
     notes = {key: value for key, value in (loads(text, {}) | changes).items() if value is not None}
     return dumps(notes) if notes else None
 
@@ -150,7 +150,7 @@ class RunRow:
         return {} if self.notes_json is None else cast(RunNotes, loads(self.notes_json, {}))
 
     def note(self, **changes: Unpack[RunNotes]) -> None:
-        self.notes_json = _with(self.notes_json, changes)
+        self.notes_json = with_notes(self.notes_json, changes)
 
     @property
     def has_progress(self) -> bool:
@@ -228,15 +228,15 @@ class JobRow:
 
     @property
     def notes(self) -> JobNotes:
-        return cast(JobNotes, loads(self.notes_json, {}))
+        return {} if self.notes_json is None else cast(JobNotes, loads(self.notes_json, {}))
 
     def note(self, **changes: Unpack[JobNotes]) -> None:
-        self.notes_json = _with(self.notes_json, changes)
+        self.notes_json = with_notes(self.notes_json, changes)
 
     @property
     def floor(self) -> int:
         """Occurrences after this instant are still to be dealt with."""
-        return max((at for at in (self.cursor_at, self.since) if at is not None), default=DAWN)
+        return max(DAWN if self.cursor_at is None else self.cursor_at, DAWN if self.since is None else self.since)
 
 
 DAWN = -2_208_900_000 * SECOND  # early in 1900, before any instant that Tocsin accepts

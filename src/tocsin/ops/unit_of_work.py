@@ -14,7 +14,7 @@ from tocsin.model.policy import Policy, load_policy
 from tocsin.model.records import stored_schedule
 from tocsin.model.rows import SUCCEEDED, AuditRow, InstanceRow, JobRow, RunRow, TaskRow
 from tocsin.ops.needs import need_of
-from tocsin.rules import dependencies, review
+from tocsin.rules import dependencies, review, routine
 from tocsin.rules.jobs import UNREADABLE, hold, lift_holds, settle_state
 from tocsin.rules.overlap import PARALLEL_BACKFILLS
 from tocsin.rules.snapshot import JobSnapshot
@@ -225,22 +225,27 @@ class UnitOfWork:
         try:
             snapshot = self.snapshot(job)
             snapshot.now = as_of(job, snapshot.now)
-            need = partial(need_of, self.db, snapshot.policy.needs, locked=self.jobs)
-            review.prepare(snapshot)
-            for run in dependencies.oldest_due(snapshot):
-                dependencies.protect_if_need_is_running(run, need(run))
-            review.catch_up(snapshot, closing=closing)
-            needs = [(run, need(run)) for run in dependencies.due_runs(snapshot)]
-            review.plan_next(snapshot, needs, closing=closing)
+            if closing or not routine.review(snapshot):
+                self._review_in_full(snapshot, closing)
         except Exception as error:
             if job.name in self.options.parked or isinstance(error, self.db.errors):
                 raise
             cause = str(error) if isinstance(error, TocsinError) else summary(error)
             raise Unreadable(job.name, one_line(f"unreadable: {cause}")) from error
         self.new_runs += [run for run in (*snapshot.counted, *snapshot.runs) if id(run) not in known]
-        self.events += [PendingEvent(name, job.name, text=text) for name, text in snapshot.events]
-        for why in (text for name, text in snapshot.events if name == "job.paused"):
-            self.add_audit("pause_after", "pause", job, why)
+        for name, text in snapshot.events:
+            self.events.append(PendingEvent(name, job.name, text=text))
+            if name == "job.paused":
+                self.add_audit("pause_after", "pause", job, text)
+
+    def _review_in_full(self, snapshot: JobSnapshot, closing: bool) -> None:
+        need = partial(need_of, self.db, snapshot.policy.needs, locked=self.jobs)
+        review.prepare(snapshot)
+        for run in dependencies.oldest_due(snapshot):
+            dependencies.protect_if_need_is_running(run, need(run))
+        review.catch_up(snapshot, closing=closing)
+        needs = [(run, need(run)) for run in dependencies.due_runs(snapshot)]
+        review.plan_next(snapshot, needs, closing=closing)
 
     def add_audit(self, actor: str | None, action: str, subject: JobRow | RunRow | None, detail: object = None) -> None:
         job = subject.name if isinstance(subject, JobRow) else subject.job if subject else None

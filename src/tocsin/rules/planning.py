@@ -32,7 +32,7 @@ def advance_cursor(snapshot: JobSnapshot) -> None:
 def plan_due(snapshot: JobSnapshot, timeline: Timeline) -> None:
     """Move the cursor up to now, giving each occurrence that it passes a run or a record."""
     job, first = snapshot.job, timeline.after(snapshot.job.floor)
-    if first is not None and first - job.floor in _ZONE_SHIFTS and _has_run_early(job, timeline, first):
+    if first is not None and has_run_early(job, timeline, first):
         job.cursor_at, first = first, timeline.after(first)
     if first is None or first > snapshot.now:
         return
@@ -49,9 +49,11 @@ def plan_due(snapshot: JobSnapshot, timeline: Timeline) -> None:
         job.cursor_at = due[-1]
 
 
-def _has_run_early(job: JobRow, timeline: Timeline, occurrence: int) -> bool:
+def has_run_early(job: JobRow, timeline: Timeline, occurrence: int) -> bool:
     """Whether the cursor stands for this occurrence, at the instant that older zone data gave it."""
     cursor = job.cursor_at
+    if occurrence - job.floor not in _ZONE_SHIFTS:
+        return False
     # A cursor from about when the schedule was set may be an earlier schedule's.
     if cursor is None or job.since is None or cursor <= job.since + MINUTE or job.is_local or timeline.delay:
         return False
