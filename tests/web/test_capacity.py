@@ -19,11 +19,11 @@ def test_queues_pools_and_hosts_show_their_backlog_and_use(make_app, store, clie
             wait_for(lambda: len(app.runs(state="running")) == 3)
             page = words(client.get("/queues"))
             for row in [
-                "default active 2 oldest",
+                "default active 2 · oldest",
                 "1 of 10",
-                "mail active 1 oldest",
+                "mail active 1 · oldest",
                 "2 of 2",
-                "ocr no worker 3 oldest",
+                "ocr no worker 3 · oldest",
             ]:
                 assert row in page
             assert "stripe 1 at once, 100 per 1m 2 1 of 1 charge Pause" in page

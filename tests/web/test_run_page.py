@@ -103,7 +103,7 @@ def test_a_deadline_is_shown(app, client):
     asks = app.task(lambda: Await(None, fields=["ok"], timeout="2h"), name="ask").enqueue()
     stale = app.enqueue("ask", delay="1h", expires="3h")
     app.tick()
-    assert "Without an answer it fails in 2h , at Mon 04 Jan 2027, 02:00" in words(client.get(f"/runs/{asks.id}"))
+    assert "Without an answer it times out in 2h , at Mon 04 Jan 2027, 02:00" in words(client.get(f"/runs/{asks.id}"))
     assert "Asks for ok · times out in 2h" in words(client.get("/"))
     assert "it expires in 3h" in words(client.get(f"/runs/{stale.id}"))
 

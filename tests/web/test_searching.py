@@ -5,6 +5,7 @@ import re
 import pytest
 
 from tests.web.shop import agreed, links, on_each_database, words
+from tocsin.ops import job_search
 from tocsin.store import audit, search
 
 
@@ -86,7 +87,8 @@ def test_a_search_reads_a_part_at_a_time_and_misses_nothing(app, clock, client, 
 
 
 @on_each_database
-def test_the_counts_of_jobs_follow_the_filters_and_no_group_is_missing(app, clock, client):
+def test_the_counts_of_jobs_follow_the_filters_and_no_group_is_missing(app, clock, client, monkeypatch):
+    monkeypatch.setattr(job_search, "NAMED", 5)
     app.add_jobs({"name": f"job-{n:02}", "task": "mail", "schedule": "@daily", "group": f"g{n:02}"} for n in range(55))
     app.add_job("Clôture Été", "charge", "@hourly", group="Comptabilité")
     app.run_now("Clôture Été")
@@ -96,6 +98,7 @@ def test_the_counts_of_jobs_follow_the_filters_and_no_group_is_missing(app, cloc
         "search=été": "All 1 Failing 1 Active 1 Groups Comptabilité 1 Job",
         "search=COMPTA": "All 1 Failing 1 Active 1 Groups Comptabilité 1 Job",
         "search=job-4&state=paused": "All 10 Active 9 Paused 1 Groups g41 1 Job",
+        "search=nothing": "All 0 No job matches",
         "group=g54": "All 1 Active 1 Groups g54 1 Comptabilité 1",
         "state=failing": "Paused 1 Groups Comptabilité 1 Job",
     }.items():

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tocsin.errors import Conflict, NotFound
 from tocsin.model.rows import CANCELLED, FAILED, PENDING, SKIPPED, UNFINISHED, RunRow
@@ -21,12 +21,18 @@ BATCH = 200
 class Action(NamedTuple):
     name: str
     states: Collection[str]  # those in which a run can take it
-    find: Callable[[Session, RunFilter, Collection[str]], list[tuple[int, bool]]]
+    queries: Callable[[Session, RunFilter, Collection[str]], list[Any]]
     change: Callable[[UnitOfWork, Sequence[int], Collection[str]], int]
 
     def states_for(self, wanted: RunFilter) -> set[str]:
         asked = PENDING if wanted.state == "pending" else [wanted.state]
         return {state for state in self.states if wanted.state is None or state in asked}
+
+    def find(self, db: Session, wanted: RunFilter) -> list[tuple[int, bool]]:
+        return search.ids(db, self.queries(db, wanted, self.states_for(wanted)))
+
+    def count_all(self, db: Session, wanted: RunFilter) -> int:
+        return search.count(db, self.queries(db, wanted, self.states_for(wanted)))
 
 
 def batches(found: Sequence[tuple[int, bool]]) -> Iterator[list[int]]:

@@ -11,7 +11,6 @@ from tocsin.errors import TocsinError
 from tocsin.model.facts import Waiting
 from tocsin.model.policy import load_policy
 from tocsin.model.records import (
-    JOB_STATES,
     Health,
     Instance,
     Job,
@@ -234,17 +233,6 @@ def _views(db: Session, rows: Sequence[JobRow]) -> list[JobView]:
     late = [row.name for row in rows if row.owed_since is not None and row.owed_since <= due_before]
     overdue = jobs.overdue_among(db, due_before, late)
     return [JobView(row, is_overdue=row.name in overdue) for row in rows]
-
-
-def job_counts(db: Session, search: str | None, group_name: str | None) -> dict[str, int]:
-    """By state and by kind of trouble."""
-    if search is None and group_name is None:
-        return overview.jobs_by_state(db) | count_troubles(db)
-    return overview.count_matching(db, JOB_STATES, db.now() - OVERDUE_AFTER, search=search, group_name=group_name)
-
-
-def groups(db: Session, after: str, limit: int, search: str | None, state: str | None) -> list[tuple[str, int]]:
-    return overview.groups(db, after, limit, search=search, **queries.state_filter(db, state))
 
 
 def count_troubles(db: Session) -> dict[str, int]:

@@ -9,7 +9,7 @@ from tocsin.model import records
 from tocsin.model.facts import Waiting
 from tocsin.model.findings import Finding, is_problem
 from tocsin.model.rows import DAWN
-from tocsin.ops import capacity, each_host, logs, overview, queries, run_view, secrets
+from tocsin.ops import capacity, each_host, job_search, logs, overview, queries, run_view, secrets
 from tocsin.ops.health import health, without_store
 from tocsin.ops.reviews import up_to_date
 from tocsin.scheduler import checks
@@ -96,14 +96,14 @@ class Queries:
     def add_recent_runs(self, views: Sequence[overview.JobView], each: int, since: int = DAWN) -> None:
         self._read(lambda db: overview.add_recent_runs(db, views, each, since))
 
-    def groups(self, after: str, limit: int, search: str | None, state: str | None) -> list[tuple[str, int]]:
-        return self._read(lambda db: overview.groups(db, after, limit, search, state))
+    def groups(self, wanted: job_search.JobFilter, after: str, limit: int) -> list[tuple[str, int]]:
+        return self._read(lambda db: job_search.group_page(db, wanted, after, limit))
 
     def count_in_group(self, group: str) -> int:
         return len(self._read(lambda db: queries.job_names(db, group=group)))
 
-    def job_counts(self, search: str | None, group: str | None) -> dict[str, int]:
-        return self._read(lambda db: overview.job_counts(db, search, group))
+    def job_page(self, wanted: job_search.JobFilter, after: str | None, limit: int, groups: int) -> job_search.JobPage:
+        return self._read(lambda db: job_search.page(db, wanted, after, limit, groups))
 
     def run(self, run_id: int) -> run_view.RunView:
         return self._read(lambda db: run_view.run_view(db, checks.run_number(run_id)))

@@ -85,13 +85,14 @@ class SearchCalls(Base):
         wanted = run_filter(self._runtime, filters)
         if wanted == RunFilter():
             raise BadInput(f"{action.name} needs at least one filter, such as a task or a state")
-        found = self._backend.read(lambda db: action.find(db, wanted, action.states_for(wanted)))
-        if not found and wanted.job is not None:
+        found = [] if dry_run else self._backend.read(partial(action.find, wanted=wanted))
+        total = self._backend.read(partial(action.count_all, wanted=wanted)) if dry_run else len(found)
+        if not total and wanted.job is not None:
             self.runs(wanted.job, limit=1)  # tells a misspelt name from a job with nothing to change
-        if dry_run or not found:
-            return len(found)
+        if not found:
+            return total
         # First, so that a call that is cut short is on record too.
-        self._backend.transact(partial(bulk.audit, action=action, wanted=wanted, count=len(found), actor=actor))
+        self._backend.transact(partial(bulk.audit, action=action, wanted=wanted, count=total, actor=actor))
         count = 0
         for ids in bulk.batches(found):
             with suppress(Conflict, NotFound):  # of a run that goes alone

@@ -55,16 +55,17 @@ def jobs_by_state(db: Session) -> dict[str, int]:
 
 def groups(db: Session, after: str, limit: int, **filters: Any) -> list[tuple[str, int]]:
     """By name, each with how many of its jobs pass the filters."""
-    # For a text, reading the table in its own order is quicker than following the index of groups to every row.
-    name = unindexed(db, jobs.c.group_name) if filters.get("search") else jobs.c.group_name
-    ours = db.ours(jobs) if filters.get("failing") else ours_unindexed(db, jobs)
+    # Where another index finds the jobs, that is quicker than following the index of groups to every row.
+    is_narrow = any(value not in (None, "active") for name, value in filters.items() if name != "search")
+    name = unindexed(db, jobs.c.group_name) if is_narrow else jobs.c.group_name
+    ours = db.ours(jobs) if is_narrow else ours_unindexed(db, jobs)
     query = select(name.label("name"), func.count()).where(ours, name > after, *matching(db, **filters))
     return [(group, count) for group, count in db.rows(query.group_by(name).order_by(name).limit(limit))]
 
 
 def count_matching(db: Session, states: Sequence[str], overdue_since: int, **filters: Any) -> dict[str, int]:
     """The jobs that pass the filters: in each of the states, failing, and overdue."""
-    ours = ours_unindexed(db, jobs), *matching(db, **filters)
+    ours = db.ours(jobs) if "among" in filters else ours_unindexed(db, jobs), *matching(db, **filters)
     kinds = {state: jobs.c.state == state for state in states} | {"failing": and_(*is_failing())}
     counts = db.rows(select(*(func.count(case((kind, 1))) for kind in kinds.values())).where(*ours))[0]
     overdue = select(func.count()).where(db.ours(jobs), *matching(db, overdue_since=overdue_since, **filters))

@@ -108,6 +108,8 @@ def page_query(
     db: Session, table: Table, wanted: RunFilter, before: Place | None, limit: int, *, rare: bool = False
 ) -> Select[Any]:
     listed_at, number = _order(table, wanted, rare)
+    if before is not None and wanted.until is not None:  # given two ends, SQLite may seek to the farther one
+        wanted, before = (wanted, None) if wanted.until < before[0] else (wanted._replace(until=None), before)
     query = select_unindexed(db, table) if rare else db.select(table)
     query = query.where(*conditions(db, table, wanted, rare=rare))
     if before is not None:

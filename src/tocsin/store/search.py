@@ -1,9 +1,9 @@
 """Finding runs by text, which no index orders, and finding all that a change in bulk applies to."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, Table, or_, select, union
+from sqlalchemy import ColumnElement, Select, Table, func, null, or_, select, union
 
 from tocsin.model.rows import CANCELLED, DEFAULT_QUEUE, FAILED, FINISHED, SKIPPED, SUCCEEDED, RunRow
 from tocsin.store import runs
@@ -41,7 +41,9 @@ def newest_part(db: Session, wanted: RunFilter, before: Place | None, limit: int
         queue_name=None if wanted.queue_name == DEFAULT_QUEUE else wanted.queue_name,
     )
     is_scan = indexed != wanted and wanted.state in (None, *FINISHED)
-    edge = _edge(db, indexed, before, SCANNED - 1) if is_scan else None
+    # The runs of one task or tag lie far apart, so each costs more to read.
+    most = SCANNED if indexed._replace(since=None, until=None) == RunFilter() else SCANNED // 4
+    edge = _edge(db, indexed, before, most - 1) if is_scan else None
     if edge is None:
         return runs.page(db, wanted, before, limit), None
     found = runs.page(db, wanted._replace(since=edge[0]), before, limit)
@@ -74,17 +76,24 @@ def _older(db: Session, wanted: RunFilter, before: Place, limit: int) -> Iterato
     yield _places(db, wanted._replace(search=None), before, limit, rare=True).where(history.c.job.in_(names))
 
 
-def retriable(db: Session, wanted: RunFilter, states: Collection[str]) -> list[tuple[int, bool]]:
-    """Oldest first: each one's id, and whether it gathers."""
+def retriable(db: Session, wanted: RunFilter, states: Collection[str]) -> list[Select[Any]]:
+    """For `ids` or `count`."""
     can = history.c.missed <= 1, or_(history.c.args.is_not(None), history.c.gather == 0)
-    return sorted(run for state in states for run in _all(db, history, wanted._replace(state=state), *can))
+    return [_all(db, history, wanted._replace(state=state), *can).add_columns(history.c.gather) for state in states]
 
 
-def cancellable(db: Session, wanted: RunFilter, states: Collection[str]) -> list[tuple[int, bool]]:
-    found = _all(db, queue, wanted, queue.c.state.in_(sorted(states)), queue.c.cancelling == 0)
-    return sorted((run_id, False) for run_id, _ in found)
+def cancellable(db: Session, wanted: RunFilter, states: Collection[str]) -> list[Select[Any]]:
+    return [_all(db, queue, wanted, queue.c.state.in_(sorted(states)), queue.c.cancelling == 0).add_columns(null())]
 
 
-def _all(db: Session, table: Table, wanted: RunFilter, *more: ColumnElement[bool]) -> list[tuple[int, bool]]:
-    query = select(table.c.id, table.c.gather).where(db.ours(table), *runs.conditions(db, table, wanted), *more)
-    return [(run_id, gather == 0) for run_id, gather in db.rows(query)]
+def _all(db: Session, table: Table, wanted: RunFilter, *more: ColumnElement[bool]) -> Select[Any]:
+    return select(table.c.id).where(db.ours(table), *runs.conditions(db, table, wanted), *more)
+
+
+def ids(db: Session, queries: Iterable[Select[Any]]) -> list[tuple[int, bool]]:
+    """Oldest first: each one's id, and whether it is a finished run that gathers."""
+    return sorted((run_id, gather == 0) for query in queries for run_id, gather in db.rows(query))
+
+
+def count(db: Session, queries: Iterable[Select[Any]]) -> int:
+    return sum(db.scalar(query.with_only_columns(func.count(), maintain_column_froms=True)) for query in queries)

@@ -5,6 +5,7 @@ from fastapi import APIRouter, Request, Response
 from tocsin.model.findings import with_advice
 from tocsin.model.records import JOB_STATES, JOB_TROUBLES
 from tocsin.ops import overview
+from tocsin.ops.job_search import JobFilter
 from tocsin.scheduler import checks
 from tocsin.scheduler.queries import Queries
 from tocsin.web import charts
@@ -56,21 +57,23 @@ def home(request: Request, app: App, window: str = "", after: str = "") -> Respo
 
 @router.get("/jobs")
 def jobs(request: Request, app: App, search: str = "", state: str = "", group: str = "", after: str = "") -> Response:
-    queries, text, word = Queries(app), checks.search(search), checks.word(state or None, "state", STATES)
-    group_name, start = checks.name(group or None, "group"), checks.name(after or None, "name")
-    found = paged(queries.jobs(search=text, state=word, group_name=group_name, after=start, limit=PAGE + 1), PAGE)
-    queries.add_recent_runs(views=found["rows"], each=STRIP)
-    counts = dict.fromkeys(STATES, 0) | queries.job_counts(text, group_name)
+    wanted = _job_filter(search, state, group)
+    views, by_state, by_group = Queries(app).job_page(wanted, checks.name(after or None, "name"), PAGE + 1, GROUPS + 1)
+    found, groups, counts = paged(views, PAGE), paged(by_group, GROUPS), dict.fromkeys(STATES, 0) | by_state
+    Queries(app).add_recent_runs(views=found["rows"], each=STRIP)
     total = sum(counts[each] for each in JOB_STATES)
-    groups = paged(queries.groups("", GROUPS + 1, text, word) if total or group else [], GROUPS)
     return show(request, app, "jobs.html", jobs=found, groups=groups, counts=counts, total=total, strip=STRIP)
 
 
 @router.get("/groups")
 def groups(request: Request, app: App, search: str = "", state: str = "", after: str = "") -> Response:
-    start, word = checks.name(after or None, "name") or "", checks.word(state or None, "state", STATES)
-    found = Queries(app).groups(start, PAGE + 1, checks.search(search), word)
+    found = Queries(app).groups(_job_filter(search, state), checks.name(after or None, "name") or "", PAGE + 1)
     return show(request, app, "groups.html", groups=paged(found, PAGE))
+
+
+def _job_filter(search: str, state: str, group: str = "") -> JobFilter:
+    word = checks.word(state or None, "state", STATES)
+    return JobFilter(checks.search(search), word, checks.name(group or None, "group"))
 
 
 @router.get("/audit")
