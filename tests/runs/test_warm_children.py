@@ -21,7 +21,7 @@ left_over = contextvars.ContextVar("left_over", default=None)
 contexts = []
 
 def note(what):
-    with open(f"life-{os.getpid()}", "a") as file:
+    with open(os.path.join(os.path.dirname(__file__), f"life-{os.getpid()}"), "a") as file:
         print(what, file=file)
 
 @app.setup
