@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.faults.proxy import Proxy
 from tests.support import wait_for
 from tocsin.cli import pausing
 from tocsin.scheduler.queries import Queries
@@ -121,3 +122,30 @@ def test_draining_a_host_waits_for_its_own_runs_only(tocsin, store, make_app, mo
     gates["web:2"].set()
     tocsin("resume", "--host", "web")
     assert app.wait(held.result(), 30).state == "succeeded"
+
+
+def test_pausing_a_misspelt_queue_warns(tocsin, shop):
+    assert "did you mean 'mail'" in tocsin("pause", "--queue", "mial").stderr
+    assert tocsin("pause", "--queue", "mail").stderr == ""
+
+
+def test_run_says_which_queues_it_serves(processes):
+    Path("jobs.py").write_text("from tocsin import Scheduler\napp = Scheduler()\n")
+    process = processes.tocsin("run", "jobs.py", "--once", "--queues", "mail:2,ocr")
+    assert process.wait(60) == 0 and "serving the queues mail:2,ocr" in process.log.read_text()
+
+
+@pytest.mark.parametrize("database", ["postgres"])
+def test_waiting_outlasts_an_outage_of_the_store(store, make_app, processes):
+    app, go_on = make_app(host="web"), threading.Event()
+    app.task(name="slow")(lambda: go_on.wait(90))
+    with app, Proxy(store, 5432) as proxy:
+        waiting = processes.tocsin("enqueue", "slow", "--wait", TOCSIN_STORE=proxy.url)
+        wait_for(lambda: app.runs(state="running"))
+        draining = processes.tocsin("pause", "--host", "web", "--wait", TOCSIN_STORE=proxy.url)
+        wait_for(lambda: "Waiting for 1 run" in draining.log.read_text())
+        with proxy.cut():
+            wait_for(lambda: all("the store" in each.log.read_text() for each in (waiting, draining)))
+            go_on.set()
+        assert (waiting.wait(60), draining.wait(60)) == (0, 0)
+    assert "waiting for the store to come back" in waiting.log.read_text()

@@ -5,6 +5,7 @@ import logging
 import random
 import re
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from pathlib import Path
 
@@ -14,9 +15,10 @@ from sqlalchemy import text
 
 from tests.faults.proxy import Proxy
 from tests.support import wait_for
-from tocsin import BadInput, Continue, NotFound, Progress, Retry, current
+from tocsin import BadInput, Continue, Fail, NotFound, Progress, Retry, Skip, StoreError, current
 from tocsin._util.secrets import Secrets
 from tocsin.actions import Shell
+from tocsin.ops import logs
 from tocsin.testing import context
 
 log = logging.getLogger("shop.orders")
@@ -209,6 +211,44 @@ def test_what_is_logged_while_the_store_is_away_arrives_once(store, make_app, ca
         assert messages(reader.logs(run)) == ["before", "meanwhile"]
 
 
+@pytest.mark.parametrize("database", ["postgres"])
+def test_a_run_that_ends_while_the_store_is_away_keeps_its_log_and_its_followers(store, make_app, caplog):
+    cut = threading.Event()
+    with Proxy(store, 5432) as proxy, ThreadPoolExecutor() as pool:
+        app = make_app(proxy.url)
+        talk = app.task(lambda: (log.info("before"), cut.wait(30), log.info("meanwhile")), name="talk", logs=True)
+
+        async def follow():
+            return [heard.append(piece) or piece async for piece in await app.logs.aio(run, follow=True)]
+
+        with app:
+            run, heard = talk.enqueue(), []
+            followers = pool.submit(list, app.logs(run, follow=True)), pool.submit(asyncio.run, follow())
+            wait_for(lambda: heard)
+            with proxy.cut():
+                cut.set()
+                wait_for(lambda: "the recorder will keep trying" in caplog.text)
+                wait_for(lambda: caplog.text.count("waiting for the store") == 2 or followers[0].done())
+            assert [messages("".join(each.result(30))) for each in followers] == [["before", "meanwhile"]] * 2
+    assert "could not be stored" not in caplog.text
+
+
+def test_an_outage_that_ends_just_before_the_outcome_is_stored_loses_no_log(memory, monkeypatch):
+    store, has_failed = logs.store, threading.Event()
+
+    def away_until_the_recorder_has_tried(*given, **named):
+        if has_failed.is_set():
+            return store(*given, **named)
+        if threading.current_thread().name == "tocsin-recorder":
+            has_failed.set()
+        raise StoreError("away")
+
+    monkeypatch.setattr(logs, "store", away_until_the_recorder_has_tried)
+    with memory:
+        run = memory.wait(memory.task(lambda: log.info("last"), name="talk", logs=True).enqueue(), 30)
+    assert messages(memory.logs(run)) == ["last"]
+
+
 class Login(BaseModel):
     user: str
     password: SecretStr
@@ -232,6 +272,29 @@ def test_known_secrets_are_starred_in_a_handlers_log_and_progress(memory, monkey
     assert messages(memory.logs(first)) == [f"grace {STARS} '{STARS}' {STARS} amqp://guest:{STARS}@mq/"]
     assert memory.get_run(first).progress.note == f"tried {STARS}"
     assert messages(memory.logs(second)) == [f"charging {STARS}"]
+
+
+def refuse(login: Login):
+    raise ValueError(f"{login.user} {login.password.get_secret_value()} amqp://guest:other@mq/")
+
+
+@pytest.mark.parametrize("process", [False, True])
+def test_known_secrets_are_starred_in_tracebacks_and_reasons(memory, process):
+    run = memory.task(refuse, retry=1, process=process).enqueue({"user": "grace", "password": "hunter2"})
+    memory.tick()
+    run, shown = memory.get_run(run), f"ValueError: grace {STARS} amqp://guest:{STARS}@mq/"
+    assert (run.errors[0].splitlines()[-1], run.reason, run.starts[0].reason) == (shown, shown, shown)
+
+
+@pytest.mark.parametrize("signal", [Fail, Skip])
+def test_an_erased_argument_does_not_stay_in_the_reason(memory, signal):
+    @memory.task(keep_args="never")
+    async def pay(card: str):
+        raise signal(f"declined {card}")
+
+    pay.enqueue("4242-4242")
+    (run,) = memory.tick()
+    assert run.reason == f"declined {STARS}" and "4242" not in "".join(run.errors)
 
 
 def test_a_command_that_prints_its_environment_shows_no_secret(memory, monkeypatch, caplog):

@@ -7,6 +7,7 @@ from tocsin._util.log import log
 from tocsin.cli.explaining import declared_schedule, declared_times, is_enabled
 from tocsin.cli.output import counted, when
 from tocsin.cli.targets import declared, queries, runtime
+from tocsin.model.queues import served_text
 from tocsin.schedules import bind, to_spec, traits
 
 if TYPE_CHECKING:
@@ -26,6 +27,8 @@ class _NextRun(NamedTuple):
 def announce_store(app: "Scheduler") -> None:
     namespace = "" if queries(app).settings.namespace == "default" else f", namespace {queries(app).settings.namespace}"
     log.info("using the store %s%s", queries(app).store_name, namespace)
+    if served := served_text(queries(app).settings.queues):
+        log.info("serving the queues %s", served)
 
 
 def announce_jobs(app: "Scheduler") -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from tocsin._util.outages import Poller
 from tocsin.cli import options
 from tocsin.cli.job_changes import outlook
 from tocsin.cli.options import who
@@ -48,11 +49,14 @@ def pause(
     if wait and not held:
         raise BadInput("--wait goes with --queue, --task or --host")
     terms: dict[str, Any] = {"until": options.end(lasts, until), "reason": reason}
+    known_queues = [] if queue is None else queries(app).queue_names()  # before the pause makes it one of them
     _switch(partial(app.pause, **terms), partial(app.pause_all, **terms), job, group, held, actor)
     end = f" for {lasts}" if lasts else f" until {until}" if until else ""
     say(_outlooks(app, job) if job else f"Paused {_many(group, held)}{end}.")
     if host is not None:
         _warn_if_absent(app, host)
+    if queue is not None and queue not in known_queues:
+        say(f"Warning: no task names it, so this may be an {unknown('queue', queue, known_queues)}", err=True)
     if wait:
         _drain(app, *held.popitem())
 
@@ -122,9 +126,10 @@ def _warn_if_absent(app: "Scheduler", host: str) -> None:
 
 def _drain(app: "Scheduler", kind: str, name: str) -> None:
     time.sleep(POLL_SECONDS)  # a claim that began before the pause may have yet to commit
-    if running := queries(app).count_running(kind, name):
+    poller, count = Poller(), partial(queries(app).count_running, kind, name)
+    if running := poller.poll(count, 0):
         say(f"Waiting for {counted(running, 'run')} to end.", err=True)
     with progress(f"Draining the {kind} {name}"):
-        while queries(app).count_running(kind, name):
+        while poller.poll(count, 1):
             time.sleep(POLL_SECONDS)
     say(f"The {kind} {name} has nothing running.")

@@ -1,10 +1,13 @@
 """The commands that add or change single runs."""
 
 import json
+import time
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
+from tocsin._util.outages import Poller
 from tocsin.cli import options
 from tocsin.cli.exits import FAILURE
 from tocsin.cli.options import who
@@ -16,6 +19,8 @@ from tocsin.errors import BadInput, NotFound, short_repr, unknown
 if TYPE_CHECKING:
     from tocsin.model.records import Run
     from tocsin.scheduler import Scheduler
+
+POLL_SECONDS = 0.1
 
 Wait = Annotated[bool, Option("--wait", help="Wait for the run to finish, and exit 1 unless it succeeds.")]
 
@@ -116,12 +121,15 @@ def _say_what_holds_it_up(app: "Scheduler", run: "Run") -> None:
 
 def report(app: "Scheduler", run: "Run", as_json: bool, wait: bool = False) -> None:
     from tocsin.model import records
+    from tocsin.model.rows import FINISHED
 
     if run.state == "pending":
         _say_what_holds_it_up(app, run)
     if wait:
         with progress(f"Waiting for run {run.id}"):
-            run = app.wait(run)
+            poller = Poller()
+            while (run := poller.poll(partial(app.get_run, run), run)).state not in FINISHED:
+                time.sleep(POLL_SECONDS)
     if as_json:
         say_json(records.as_json(run))
     else:

@@ -60,13 +60,25 @@ class Recorder(Service):
 
     def step(self) -> float:
         batch = [self._waiting.popleft() for _ in range(min(len(self._waiting), BATCH))]
-        if self._reports.has_reports:
-            self._reports.write_last([each.run for each in batch])
         try:
+            if self._reports.has_reports:
+                self._write_reports(batch)
             written = self._write(batch) if batch else 0
         finally:
             self._waiting.extend(each for each in batch if id(each) in self._unrecorded)
         return 0 if written else POSTPONED_SECONDS if self._waiting else IDLE_SECONDS
+
+    def _write_reports(self, batch: Sequence[Completion]) -> None:
+        """The outcomes wait for them while the store is away, but not if it refuses only them."""
+        for refusals in range(1, MAX_REFUSALS + 1):
+            try:
+                self._reports.write_last([each.run for each in batch])
+                return
+            except Exception as error:
+                if not finish.takes_writes(self._transactions):
+                    raise
+                if refusals == MAX_REFUSALS:
+                    log.warning("the last of a run's log or progress could not be stored: %s", summary(error))
 
     def _write(self, batch: Sequence[Completion]) -> int:
         """If the store refuses the batch but takes other writes, its halves are tried, down to the outcome at fault."""

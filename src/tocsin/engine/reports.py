@@ -6,12 +6,10 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 
-from tocsin._util.log import log
 from tocsin._util.secrets import Secrets
 from tocsin._util.sizes import one_line
 from tocsin.engine.log_buffer import DEFAULT_SIZE, LogBuffer
 from tocsin.engine.service import Service
-from tocsin.errors import summary
 from tocsin.model.records import Progress
 from tocsin.model.rows import RunRow
 from tocsin.ops import logs
@@ -94,13 +92,10 @@ class ReportWriter(Service):
         return report is not None and report.log.unstored > TRANSACTION_BYTES
 
     def write_last(self, runs: Sequence[RunRow]) -> None:
-        """Before their outcomes, which end their claims. It never raises."""
+        """Before their outcomes, which end their claims."""
         reports = [report for run in runs if (report := self._reports.get((run.id, run.token)))]
-        try:
-            while self._write(reports, wait=True):
-                pass
-        except Exception as error:
-            log.warning("the last of a run's log or progress could not be stored: %s", summary(error))
+        while self._write(reports, wait=True):
+            pass
 
     def forget(self, runs: Sequence[RunRow]) -> None:
         with self._lock:

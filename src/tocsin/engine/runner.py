@@ -113,6 +113,10 @@ class Runner:
             and not retried & outcome.error_types
         ):
             outcome.kind = "failed"
+        if outcome.error:
+            outcome.error = attempt.secrets.star(outcome.error)
+        if outcome.reason and outcome.reason != "timeout":  # our own word, which programs compare with
+            outcome.reason = attempt.secrets.star(outcome.reason)
         # Submitted before it leaves `active`, so that a shutdown never misses it in between.
         self._recorder.submit(Completion(attempt.run, attempt.policy, outcome, time.monotonic(), attempt.output))
         self.active.discard(attempt)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from tocsin._util.aio import awaitable, in_thread
+from tocsin._util.outages import Poller
 from tocsin.errors import BadInput, short_repr
 from tocsin.model.records import Run
 from tocsin.ops import logs
@@ -47,6 +48,7 @@ def read_page(app: Base, run_id: object, attempt: object, after: str | None) -> 
 
 
 def _pieces(read: Reader, page: logs.LogPage, follow: bool) -> Iterator[str]:
+    poller = Poller()
     while True:
         if page.text:
             yield page.text
@@ -54,14 +56,19 @@ def _pieces(read: Reader, page: logs.LogPage, follow: bool) -> Iterator[str]:
             if page.has_ended or not follow:
                 return
             time.sleep(FOLLOW_SECONDS)
-        page = read(page.next)
+        page = _next_page(poller, read, page) if follow else read(page.next)
 
 
 async def _follow(read: Reader, page: logs.LogPage) -> AsyncIterator[str]:
+    poller = Poller()
     while True:
         if page.text:
             yield page.text
         if page.has_ended:
             return
         await asyncio.sleep(0 if page.has_more else FOLLOW_SECONDS)
-        page = await in_thread(partial(read, page.next))
+        page = await in_thread(partial(_next_page, poller, read, page))
+
+
+def _next_page(poller: Poller, read: Reader, page: logs.LogPage) -> logs.LogPage:
+    return poller.poll(partial(read, page.next), page._replace(text="", has_more=False, has_ended=False))
