@@ -1,16 +1,17 @@
 """`connection=` at each isolation level, with savepoints, and with the drivers' own connections."""
 
+import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 
 import pytest
-from sqlalchemy import select
+from sqlalchemy import make_url, select
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
-from tests.databases.support import changed, on_mysql, on_postgres, on_servers, plain_connection, sql
+from tests.databases.support import changed, installed, on_mysql, on_postgres, on_servers, plain_connection, sql
 from tests.services import engine_for, fresh_database
 from tests.support import wait_for
 from tocsin import Await, BadInput, StoreError, current
@@ -233,3 +234,32 @@ def test_a_connection_with_three_byte_utf8_stores_any_text(app, store):
         run = app.enqueue("🔔", {"text": "é🔔"}, connection=conn)
         assert names().one() == before
     assert (app.get_run(run).task, app.get_run(run).args) == ("🔔", {"text": "é🔔"})
+
+
+@pytest.mark.parametrize("database", ["sqlite"])
+@pytest.mark.parametrize("factory", [bytes, lambda raw: raw.decode("latin-1")])
+@pytest.mark.parametrize("is_plain", [True, False])
+def test_a_text_factory_of_the_callers_is_not_applied_to_our_rows(app, store, engine, factory, is_plain):
+    first = app.enqueue("ship", {"to": "Zürich"}, key="é")
+    with closing(sqlite3.connect(make_url(store).database) if is_plain else engine.connect()) as conn:
+        native = conn if is_plain else conn.connection.driver_connection
+        native.text_factory = factory
+        assert app.enqueue("ship", key="é", connection=conn) == first
+        assert native.text_factory is factory
+
+
+@on_servers
+def test_a_connection_that_reads_text_as_bytes_is_refused(app, store, database):
+    if database == "postgres":
+        conn = installed("psycopg").connect(store, client_encoding="SQL_ASCII")
+    else:
+        conn = installed("pymysql").connect(
+            **make_url(store).translate_connect_args(username="user"), use_unicode=False
+        )
+    with closing(conn), pytest.raises(BadInput, match="reads text as bytes"):
+        app.enqueue("ship", connection=conn)
+
+
+def test_what_is_no_connection_is_named_with_its_package(make_app):
+    with closing(sqlite3.connect(":memory:")) as conn, pytest.raises(BadInput, match=r"'sqlite3\.Cursor'"):
+        make_app("memory").enqueue("ship", connection=conn.cursor())

@@ -124,3 +124,16 @@ def test_memory_works_without_memdb(make_app, monkeypatch):
 def test_sqlcipher_is_refused_rather_than_left_unencrypted(make_app):
     with pytest.raises(BadInput, match="unencrypted"):
         make_app("sqlite+pysqlcipher://:hunter2@/store.db")
+
+
+@pytest.mark.parametrize("before", ['"', "jdbc:", "psql '", "DATABASE_URL="])
+def test_what_was_pasted_along_with_a_url_is_named(make_app, before):
+    with pytest.raises(BadInput, match="it starts with") as refusal:
+        make_app(f"{before}postgresql://shop:hunter2@127.0.0.1/shop").jobs()
+    assert repr(before) in str(refusal.value) and "hunter2" not in str(refusal.value)
+
+
+@on_postgres
+def test_a_schema_that_does_not_exist_is_named(make_app, store):
+    with pytest.raises(StoreError, match=r"there is no schema \W?absent"):
+        make_app(changed(store, {"schema": "absent"})).jobs()

@@ -1,9 +1,9 @@
 """Does our work inside a caller's transaction, once it is known to be on the store's database."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
@@ -44,8 +44,10 @@ def _adapt(store: "Store", connection: object, poller: CommitPoller) -> HostTran
         return _on_plain(store, connection, poller.expect)
     if host := adapt_sqlalchemy(connection):
         return host
+    kind = type(connection)  # with its package, as that of every driver is called Connection
+    name = f"{kind.__module__.partition('.')[0]}.{kind.__name__}".removeprefix("builtins.")
     raise BadInput(
-        f"bad connection {short_repr(type(connection).__name__)}: give a SQLAlchemy Connection or Session, or a "
+        f"bad connection {short_repr(name)}: give a SQLAlchemy Connection or Session, or a "
         "blocking connection of psycopg, psycopg2, PyMySQL, mysqlclient or sqlite3"
     )
 
@@ -93,13 +95,26 @@ def _execute(store: "Store", host: HostTransaction, statements: Callable[[Connec
     def reporting(conn: Connection) -> T:
         errors: tuple[type[Exception], ...] = (*errors_of(conn), UnicodeError)  # if it does not speak UTF-8
         try:
-            return statements(conn)
+            with _reading_text(conn.connection.driver_connection):
+                return statements(conn)
         except errors as error:
             if store.dialect.is_contention(cause := cause_of(error)):
                 raise failure(store.location, cause, "Roll the transaction back and run it again") from cause
             raise failure(store.location, cause) from None
 
     return host.execute(reporting)
+
+
+@contextmanager
+def _reading_text(native: Any) -> Iterator[None]:
+    """sqlite3 has one `text_factory` for the whole connection, so the caller's is set aside meanwhile."""
+    if (theirs := getattr(native, "text_factory", str)) is not str:
+        native.text_factory = str
+    try:
+        yield
+    finally:
+        if theirs is not str:
+            native.text_factory = theirs
 
 
 def _enter(store: "Store", conn: Connection) -> bool:
@@ -139,7 +154,10 @@ def _check_database(store: "Store", conn: Connection) -> None:
     dialect = store.dialect
     assert isinstance(dialect, Server)
     ours: Place = store.read(lambda db: dialect.place(db.conn))
-    if not (theirs := dialect.place(conn)).matches(ours):
+    theirs = dialect.place(conn)
+    if not isinstance(theirs.database, str | None):
+        raise BadInput("connection= reads text as bytes: open it without use_unicode=False or the encoding SQL_ASCII")
+    if not theirs.matches(ours):
         where = "another server" if theirs[:2] == ours[:2] else "a search_path that does not lead to the store's tables"
         where = where if theirs.database == ours.database else f"the database {short_repr(theirs.database)}"
         raise BadInput(f"connection= is to {where}, but the store is {store.location.name}")

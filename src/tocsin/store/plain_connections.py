@@ -93,10 +93,13 @@ class _Lent:
     """The connection, less every way to end its transaction."""
 
     def __init__(self, raw: Any, driver: Driver) -> None:
-        self._raw, self._driver = raw, driver
+        vars(self).update(_raw=raw, _driver=driver)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._raw, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._raw, name, value)
 
     def cursor(self) -> Any:
         return self._driver.cursor(self._raw)

@@ -25,6 +25,8 @@ def parse_store_url(store: object) -> URL:
     # The rest of such a password would be taken for the host or the database, and shown in messages.
     if re.match(r"[^/]*//[^:/]*:[^@]*@[^=]*@", text):
         raise BadInput("bad store URL: write an @ in the password as %40")
+    if before := re.match(r"""(["']|jdbc:|psql ["']?|[A-Z_]+=["']?)[\w+]+://""", text):
+        raise BadInput(f"bad store URL: it starts with {before[1]!r}, which is no part of it; {EXAMPLES}")
     try:
         url = _with_hosts(text)
     except (ArgumentError, ValueError):

@@ -102,6 +102,9 @@ class PostgreSQL(Server):
         setting = driver_of(conn).info.parameter_status
         if (conn.dialect.server_version_info or ()) < (12,):
             return f"the server is PostgreSQL {setting('server_version')}, and Tocsin needs 12 or later"
+        if is_new and conn.exec_driver_sql("SELECT current_schema()").scalar() is None:
+            path = conn.exec_driver_sql("SHOW search_path").scalar()
+            return f"there is no schema {path} that its user may use: create it, or grant USAGE on it"
         if (encoding := setting("server_encoding")) not in ("UTF8", None):
             why = f"its encoding is {encoding}, which cannot hold every text: use a database with ENCODING 'UTF8'"
             if is_new:
