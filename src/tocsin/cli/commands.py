@@ -6,6 +6,7 @@ from typer import BadParameter, Exit, Option, Typer
 from typer.core import TyperGroup
 
 from tocsin.cli import (
+    dumping,
     editing,
     explaining,
     forgetting,
@@ -22,6 +23,7 @@ from tocsin.cli import (
     showing,
     web,
 )
+from tocsin.cli.completing import with_names
 from tocsin.cli.exits import exit_code
 from tocsin.cli.output import say
 from tocsin.cli.targets import on_store
@@ -99,7 +101,9 @@ for command in (
     job_changes.reject,
     listing.audit,
 ):
-    cli.command()(on_store(command))
+    cli.command()(with_names(on_store(command)))
 cli.command()(migrating.migrate)
+cli.command()(dumping.dump)
+cli.command()(dumping.restore)
 cli.command()(on_store(web.web))
 cli.command()(mcp.mcp)

@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from typing import Any
@@ -94,14 +94,14 @@ def counted(count: int, noun: str) -> str:
 
 
 @contextmanager
-def progress(doing: str) -> Iterator[None]:
-    """A spinner and the time so far, on a terminal only."""
+def progress(doing: str) -> Iterator[Callable[[str], None]]:
+    """A spinner and the time so far, on a terminal only. It gives a function that changes the words."""
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
     if not sys.stderr.isatty():
-        yield
+        yield lambda _: None
         return
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as display:
-        display.add_task(safe(doing), total=None)
-        yield
+        task = display.add_task(safe(doing), total=None)
+        yield lambda words: display.update(task, description=safe(words))

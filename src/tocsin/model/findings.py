@@ -24,6 +24,7 @@ PROBLEMS = (
 WARNINGS = (
     "instance_gone",
     "all_paused",
+    "store_paused",
     "queue_paused",
     "task_paused",
     "host_paused",

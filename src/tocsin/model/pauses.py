@@ -5,6 +5,9 @@ from typing import NamedTuple
 from tocsin._util.times import from_micros
 from tocsin.model.rows import JobRow
 
+# The kind and name of the hold on a restored store, under which no run starts.
+RESTORED = ("store", "restored")
+
 
 class Terms(NamedTuple):
     """What a person says of a pause or an override."""

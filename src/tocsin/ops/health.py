@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tocsin.errors import Conflict
 from tocsin.model.facts import Facts, Incident
 from tocsin.model.findings import Finding, is_problem
+from tocsin.model.pauses import RESTORED
 from tocsin.model.records import Health
 from tocsin.model.rows import FAILED, MINUTE, SKIPPED, JobRow, RunRow, loads
 from tocsin.ops import differences, pauses, queries
@@ -87,7 +88,7 @@ def _undelivered_alerts(db: Session) -> list[RunRow]:
 
 def _narrowed(work: UnitOfWork, facts: Facts, job: JobRow) -> Facts:
     policy = work.policy(job.task, job.policy)
-    ours = {("task", job.task), ("queue", policy.queue), ("host", job.name.partition("@")[2])}
+    ours = {RESTORED, ("task", job.task), ("queue", policy.queue), ("host", job.name.partition("@")[2])}
     return replace(
         facts,
         holds=[hold for hold in facts.holds if (hold.kind, hold.name) in ours],

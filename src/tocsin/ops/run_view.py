@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from tocsin.model.pauses import RESTORED
 from tocsin.model.records import Run, run_record
 from tocsin.model.rows import AWAITING, BLOCKED, FOLLOWING, GATHERING, LINED_UP, PENDING, READY, THROTTLED, RunRow
 from tocsin.ops import capacity, queries
@@ -47,7 +48,10 @@ def run_view(db: Session, run_id: int) -> RunView:
 
 def _obstacles(db: Session, row: RunRow) -> list[str]:
     its = {("queue", row.queue), ("task", row.task), ("host", row.only_host)}
-    found = [f"Its {hold.kind} {hold.name} is paused." for hold in holds.listing(db) if (hold.kind, hold.name) in its]
+    held = [(hold.kind, hold.name) for hold in holds.listing(db)]
+    found = [f"Its {kind} {name} is paused." for kind, name in held if (kind, name) in its]
+    if RESTORED in held:
+        found.append("The store was restored from a dump, and is on hold until all jobs are resumed.")
     standing = capacity.task_standing(db)
     if standing.is_unserved(row.task):
         found.append("No live worker has its task, so it waits until one does.")

@@ -9,7 +9,7 @@ from shlex import quote
 
 from tocsin.model.facts import Facts, Waiting
 from tocsin.model.findings import PROBLEMS, WARNINGS, Finding, is_problem
-from tocsin.model.pauses import Terms
+from tocsin.model.pauses import RESTORED, Terms
 from tocsin.model.queues import slots_for
 from tocsin.model.records import Health, instance_record
 from tocsin.model.rows import MINUTE, InstanceRow, loads
@@ -52,6 +52,7 @@ def _backlog(facts: Facts) -> Iterator[Finding]:
     behind: dict[str, list[Waiting]] = {}
     for each in facts.waiting if facts.live else ():
         if facts.now - each.since < UNSERVED_AFTER or paused & {
+            RESTORED,
             ("queue", each.queue),
             ("task", each.task),
             ("host", each.host),
@@ -107,6 +108,10 @@ def _pauses(facts: Facts) -> Iterator[Finding]:
     if facts.all_paused:
         yield Finding(f"{facts.all_paused}: `tocsin resume --all` lifts that", "all_paused")
     for hold in facts.holds:
+        if (hold.kind, hold.name) == RESTORED:
+            held = f"the store was restored {hold.reason}, and starts no run"
+            yield Finding(f"{held}: `tocsin resume --all` lifts that", "store_paused")
+            continue
         since = f"since {in_utc(hold.since)}" + (f", by {hold.actor}" if hold.actor else "")
         since = Terms(None, hold.reason, hold.ends_at).after(since)
         advice = f"`tocsin resume --{hold.kind} {quote(hold.name)}` lifts that"

@@ -8,6 +8,7 @@ from tocsin._util.times import Duration, Instant
 from tocsin.errors import BadInput, NotFound, short_repr
 from tocsin.handlers.tasks import AnyTask, task_name
 from tocsin.model.hosts import check_host
+from tocsin.model.pauses import RESTORED
 from tocsin.model.queues import check_name
 from tocsin.ops import each_host, holds, pauses, queries
 from tocsin.rules.jobs import EVERYTHING, HOLDERS, OPERATOR
@@ -75,10 +76,11 @@ class PauseCalls(Base):
 
     @awaitable
     def resume_all(self, *, actor: str | None = None) -> None:
-        """Undo `pause_all`. A job that was also paused by itself stays paused."""
+        """Undo `pause_all`, and the hold on a restored store. A job that was also paused by itself stays paused."""
         checks.terms(self._runtime, actor)  # before the first of several transactions, to leave nothing half done
         self._backend.transact(partial(pauses.keep_for_later, key=pauses.ALL_PAUSED, holder=EVERYTHING, terms=None))
         self._each(self._backend.read(queries.job_names), partial(pauses.resume, holders=[EVERYTHING], actor=actor))
+        self._backend.transact(partial(holds.resume, kind=RESTORED[0], name=RESTORED[1], actor=actor))
 
     def _held(self, name: object, group: object, queue: object, task: object, host: object) -> tuple[str, str] | None:
         """The kind and name of what is to be paused or resumed, unless that is jobs."""

@@ -111,4 +111,4 @@ def heads_sql(hint: str = "") -> str:
 def not_paused(among_tasks: str) -> str:
     """The claimer leaves out what it knows to be paused. This stops a claim from missing a pause that is newer."""
     return f"""NOT EXISTS (SELECT 1 FROM tocsin_holds WHERE namespace = :namespace AND (kind = 'queue' AND name = :queue
-        OR kind = 'host' AND name = :host_name OR kind = 'task' AND name {among_tasks}))"""
+        OR kind = 'store' OR kind = 'host' AND name = :host_name OR kind = 'task' AND name {among_tasks}))"""
