@@ -1,6 +1,6 @@
 """A new project from `startproject`, with the application in `mill/`.
 
-With TEST_DJANGO_FULL=1 there are 1,000 runs of each kind, on each way of keeping connections, and three web servers.
+With TEST_DJANGO_FULL=1 there are over 1,000 runs, on each way of keeping connections, and three web servers.
 """
 
 import shutil

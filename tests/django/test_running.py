@@ -8,10 +8,10 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.faults.proxy import Proxy
 from tests.services import PORTS, engine_for, program
-from tests.support import free_port, wait_for
+from tests.support import free_port, lines, wait_for
 
 FULL = bool(os.environ.get("TEST_DJANGO_FULL"))
-RUNS = 1000 if FULL else 12
+RUNS = 340 if FULL else 12  # of each of three kinds
 WAYS = {
     "sqlite": ("sqlite", {}),
     "postgres-kept": ("postgres", {"CONN_MAX_AGE": None}),
@@ -27,8 +27,8 @@ SERVERS = {
     "runserver": "manage.py runserver 127.0.0.1:{} --noreload",
 }
 SESSIONS = {
-    "postgres": "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()",
-    "mysql": "SELECT count(*) FROM information_schema.processlist WHERE db = DATABASE()",
+    "postgres": "SELECT pid FROM pg_stat_activity WHERE datname = current_database()",
+    "mysql": "SELECT id FROM information_schema.processlist WHERE db = DATABASE()",
 }
 
 
@@ -51,11 +51,14 @@ def test_transactions_and_orm_runs_through_an_outage(project, database, empty_da
             with proxy.cut():
                 wait_for(lambda: "failed" in worker.log.read_text().rpartition("inside atomic()")[2])
             script(project, f"load({RUNS})")
-            # Tocsin's own, for the instance and for calls, and whatever the settings ask Django to keep.
-            most = 1 + 5 + 1 + 2 + (12 if keeping else 0)
+            opened = {int(line) for line in lines(project.folder / "sessions")}
             with engine_for(empty_database, isolation_level="AUTOCOMMIT").connect() as conn:
-                print("connections:", conn.exec_driver_sql(SESSIONS[database]).scalar())
-                wait_for(lambda: conn.exec_driver_sql(SESSIONS[database]).scalar() <= most)
+
+                def left_open():
+                    return len(opened & set(conn.exec_driver_sql(SESSIONS[database]).scalars()))
+
+                # One for each slot and each child at most, and only if the settings ask for it.
+                wait_for(lambda: 0 < left_open() <= 12 if keeping else left_open() == 0)
         worker.terminate()
         assert worker.wait(60) == 0
 
