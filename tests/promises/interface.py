@@ -89,8 +89,13 @@ def _routes():
         yield from (f"GET {path}" for path in ("/", "/metrics", "/healthz") if client.get(path).is_success)
 
 
+def _django():
+    """Only the names, since the objects need a project."""
+    return (f"tocsin.django.{name}" for name in import_module("tocsin.django").__all__)
+
+
 def promises():
-    return {*_python(), *_commands(), *_routes()}
+    return {*_python(), *_django(), *_commands(), *_routes()}
 
 
 def broken(promised, present):

@@ -8,6 +8,7 @@ from django.db import close_old_connections, connections, reset_queries
 
 from tocsin._util.aio import running_loop
 from tocsin.django import test_runner
+from tocsin.handlers.scope import around_blocking
 
 
 def around_function() -> Iterator[None]:
@@ -22,6 +23,7 @@ async def around_coroutine() -> AsyncIterator[None]:
     """Its queries get a thread of their own, as a request's do. That thread ends, so no connection can be kept."""
     async with ThreadSensitiveContext():
         stack = ExitStack()
+        around_blocking.set(contextmanager(around_function))
         try:
             if test_runner.is_active():
                 await sync_to_async(stack.enter_context)(test_runner.handlers_turn())

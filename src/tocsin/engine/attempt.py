@@ -131,7 +131,7 @@ class Attempt:
 
     def _refuse_in_atomic(self, what: str) -> None:
         if self.app and self.app.framework and self.app.framework.is_in_transaction:
-            raise TocsinError(
+            raise Fail(
                 f"{what} cannot be used inside atomic(), as it would be stored even if that is rolled back: "
                 "move it out of the block"
             )
@@ -176,6 +176,7 @@ class Attempt:
 
     def refuse_in_transaction(self, what: str) -> None:
         """It stores through another connection, so it would not roll back, and on SQLite it would wait for ever."""
+        self._refuse_in_atomic(what)
         if open_transaction() is not None:
             raise Fail(f"{what} cannot be called inside a transaction: end that first, or use a transactional step")
 

@@ -14,6 +14,7 @@ from tocsin.model.steps import ChildCall, StepRow
 from tocsin.ops import children, finish, messages, steps
 from tocsin.ops.transactions import TransactionRunner
 from tocsin.ops.upgrading import require_finished
+from tocsin.store.lent import LentStore
 
 T = TypeVar("T")
 BATCH = 500
@@ -35,6 +36,9 @@ class StepWriter:
         """False if the batch failed or left this step out. Then `StepStore.put` finds out why, holding up no other."""
         stored: Future[bool] = Future()
         stored.set_running_or_notify_cancel()  # a step that has ended is stored even if its caller is cancelled
+        if isinstance(self.transactions.store, LentStore):  # its one connection is the handler's for now
+            stored.set_result(False)
+            return stored
         with self._lock:
             try:
                 if not self._is_writing:

@@ -21,6 +21,7 @@ from tocsin.errors import BadInput, ClaimLost, StepFailed, TocsinError, WaitTime
 from tocsin.handlers.context import current_step
 from tocsin.handlers.handler import class_names
 from tocsin.handlers.round_trip import round_trip_for
+from tocsin.handlers.scope import around_blocking
 from tocsin.handlers.signals import Fail, RetryAfter, Skip, signal_in
 from tocsin.handlers.steps import StepDefinition
 from tocsin.handlers.waits import Wait
@@ -239,7 +240,8 @@ class StepRunner:
 
 
 def _run_blocking(attempting: Callable[[bool], Coroutine[Any, Any, StepRow]]) -> StepRow:
-    return run_here(attempting(False))
+    with around_blocking.get()():
+        return run_here(attempting(False))
 
 
 def _chain(

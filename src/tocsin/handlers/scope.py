@@ -4,8 +4,15 @@ import asyncio
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, ExitStack, suppress
-from contextvars import Context, copy_context
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    ExitStack,
+    nullcontext,
+    suppress,
+)
+from contextvars import Context, ContextVar, copy_context
 from functools import cache
 from typing import Any
 
@@ -13,6 +20,11 @@ from tocsin._util.aio import running_loop
 from tocsin._util.loops import CannotRun, GetLoop, submit, wait_for_first
 from tocsin._util.threads import ThreadPool
 from tocsin.handlers.providers import Provider, key_of
+
+# What to enter in the thread that a coroutine's blocking step or provider gets, such as care for an ORM's connections.
+around_blocking: ContextVar[Callable[[], AbstractContextManager[object]]] = ContextVar(
+    "tocsin_around_blocking", default=nullcontext
+)
 
 
 class Scope(AsyncExitStack):
@@ -74,9 +86,13 @@ class Scope(AsyncExitStack):
             return context.run(function, *args)
         outcome: Future[object] = Future()
 
+        def call() -> object:
+            with around_blocking.get()():
+                return function(*args)
+
         def run() -> None:
             try:
-                outcome.set_result(context.run(function, *args))
+                outcome.set_result(context.run(call))
             except BaseException as error:
                 outcome.set_exception(error)
 

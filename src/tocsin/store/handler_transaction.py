@@ -31,6 +31,15 @@ def open_transaction() -> Connection | None:
     return None if conn is None or conn.closed else conn
 
 
+@contextmanager
+def noted_as_open(conn: Connection) -> Iterator[None]:
+    token = _open.set(conn)
+    try:
+        yield
+    finally:
+        _open.reset(token)
+
+
 class Turns:
     """Lets as many handlers in as their pool has connections. The rest wait, until their attempt is stopped."""
 
@@ -110,15 +119,14 @@ def guarded(conn: Connection, dialect: Dialect, limit: float) -> Iterator[None]:
     event.listen(conn, "commit", refuse)
     event.listen(conn, "before_cursor_execute", refuse_if_ended)
     event.listen(conn, "after_cursor_execute", note_success)
-    token = _open.set(conn)
     try:
-        yield
+        with noted_as_open(conn):
+            yield
     except Exception as error:
         if time.monotonic() - began >= limit:
             raise too_long from error
         raise
     finally:
-        _open.reset(token)
         with once:
             timer.cancel()
         event.remove(conn, "commit", refuse)

@@ -11,6 +11,7 @@ from tocsin.store import tables
 from tocsin.store.database import Store
 from tocsin.store.dialects.sql import errors_of, query
 from tocsin.store.failures import failure
+from tocsin.store.handler_transaction import noted_as_open
 from tocsin.store.plain_connections import as_connection
 from tocsin.store.session import Session
 
@@ -37,7 +38,8 @@ class LentStore(Store):
     ) -> Iterator[Connection]:
         self.open()
         with self._transaction() as conn:
-            yield conn
+            with noted_as_open(conn):
+                yield conn
             last(self.session(conn))
 
     def clear(self) -> None:

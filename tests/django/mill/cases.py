@@ -58,6 +58,15 @@ class Jobs:
         assert "inside atomic()" in app.get_run(inside).reason
         assert (app.get_run(outside).state, app.get_run(outside).checkpoint) == ("succeeded", 2)
 
+    def test_steps_and_providers_see_the_tests_data_but_no_step_runs_inside_atomic(self):
+        inside = tasks.in_steps.enqueue(True)
+        tasks.in_steps.enqueue(False)
+        app.tick()
+        assert (labels(), app.get_run(inside).state) == (["step"], "failed")
+        assert "inside atomic()" in app.get_run(inside).reason
+        tasks.in_steps_async.enqueue()
+        assert ([run.result for run in app.tick()], labels()) == ([1], ["awaited step", "step"])
+
     def test_a_sandbox_sees_the_tests_data_in_the_projects_zone(self):
         Sack.objects.create(label="mine")
         [run] = simulate(app, "1d", start="2027-01-04T00:00Z")

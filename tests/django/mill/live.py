@@ -47,5 +47,6 @@ def load(count):
     ends = Counter((run.state, *run.errors) for run in (app.wait(each, "600s") for each in runs))
     assert ends == {("succeeded",): len(runs)}, ends
     assert Sack.objects.count() == before + len(runs)
+    assert app.wait(tasks.in_steps_async.enqueue(), "60s").result == before + len(runs)
     assert "inside atomic()" in app.wait(tasks.save.enqueue(True), "60s").reason
     assert app.wait(tasks.add.enqueue(1, 2).id, "60s").result == 3

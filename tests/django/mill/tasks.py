@@ -1,10 +1,11 @@
 import os
+from contextlib import nullcontext
 
 import django
 from django.db import transaction
 
 from mill.models import Sack
-from tocsin import current
+from tocsin import Depends, current, step
 from tocsin.django import app
 
 if django.VERSION < (6,):
@@ -46,6 +47,27 @@ def save(inside: bool):
             current().save(1)
     with current().transaction():
         current().save(2)
+
+
+@step
+def fill_step(label: str) -> int:
+    return Sack.objects.create(label=label).pk
+
+
+@app.task
+def in_steps(inside: bool):
+    with transaction.atomic() if inside else nullcontext():
+        return fill_step("step")
+
+
+def sacks():
+    return Sack.objects.count()
+
+
+@app.task
+async def in_steps_async(before: int = Depends(sacks)):
+    await fill_step.aio("awaited step")
+    return before
 
 
 @task
