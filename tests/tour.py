@@ -3,6 +3,7 @@
 import ast
 import asyncio
 import json
+import shutil
 from datetime import date
 from importlib.util import find_spec
 from pathlib import Path
@@ -131,3 +132,8 @@ def test_the_extras_amqp_celery_and_alerts(make_app, server):
     assert runs["send"].state == "succeeded"
     assert "no queue takes" in runs["publish"].reason
     assert b"no queue takes" in server.calls[0].body
+
+
+def test_the_extras_django(processes, tmp_path):
+    shutil.copytree(ROOT / "examples/django_shop", tmp_path, dirs_exist_ok=True)
+    assert processes.python("manage.py", "test").wait(100) == 0
