@@ -7,6 +7,7 @@ from typing import Any
 from django.apps import AppConfig, apps
 from django.conf import settings
 from django.core import checks
+from django.db.backends.signals import connection_created
 from django.db.models.signals import post_migrate, pre_migrate
 from django.utils.module_loading import module_has_submodule
 
@@ -17,6 +18,7 @@ from tocsin.django.checks import check_project
 from tocsin.django.scheduler import app, database
 from tocsin.errors import BadInput
 from tocsin.scheduler.base import runtime_of
+from tocsin.store.database import RETRY_SECONDS
 from tocsin.store.lent import LentStore
 
 MODULES = ("tasks", "jobs")
@@ -29,6 +31,7 @@ class TocsinConfig(AppConfig):
 
     def ready(self) -> None:
         test_runner.note_connections()
+        connection_created.connect(_wait_longer_for_sqlite)
         checks.register(check_project)
         pre_migrate.connect(_migrate_store, sender=self)
         post_migrate.connect(_clear_after_test)
@@ -58,6 +61,14 @@ def _forget(module: str) -> None:
     registry = runtime_of(app).declarations.registry
     registry.tasks = {name: task for name, task in registry.tasks.items() if task.function.__module__ != module}
     registry.jobs.clear()  # a project with a fault runs none
+
+
+def _wait_longer_for_sqlite(connection: Any, **_: Any) -> None:
+    """SQLite has no queue for its lock, so among busy handlers a writer can miss its turn for the default 5 s."""
+    if connection.vendor == "sqlite" and connection.alias == database.alias:
+        options = connection.settings_dict["OPTIONS"]
+        if "timeout" not in options and "busy_timeout" not in options.get("init_command", "").lower():
+            connection.connection.execute(f"PRAGMA busy_timeout = {RETRY_SECONDS * 1000}")
 
 
 def _migrate_store(using: str, **_: Any) -> None:

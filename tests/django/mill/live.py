@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from django.db import transaction
+from django.db import connection, transaction
 from django.test import Client
 
 from mill import tasks
@@ -38,6 +38,8 @@ def transactions(alias):
 
 def load(count):
     """Requests enqueue while the worker is busy."""
+    if connection.vendor == "sqlite":
+        assert connection.cursor().execute("PRAGMA busy_timeout").fetchone() == (60_000,)
     before, client = Sack.objects.count(), Client(raise_request_exception=False, headers={"host": "localhost"})
     runs = [run for task in KINDS for run in app.enqueue_many(task, [{"label": task.name}] * count)]
     assert client.get("/order?label=failed&fail").status_code == 500
