@@ -24,7 +24,7 @@ from tocsin.store.failures import MAX_LOST_INSERTS, cause_of, failure, is_lost_i
 from tocsin.store.handler_transaction import HANDLERS, Turns, guarded, open_transaction
 from tocsin.store.host_transaction import HostTransaction, after_commit
 from tocsin.store.location import Location
-from tocsin.store.pools import Pools, allow_waits
+from tocsin.store.pools import Pools, Spares, allow_waits
 from tocsin.store.session import Session
 
 T = TypeVar("T")
@@ -64,7 +64,7 @@ class Store:
 
     def close(self) -> None:
         self._notice_fork()
-        _close_if_ours(self._process, self._engine, self._handlers_engine)
+        _close_if_ours(self._process, self._spares, self._engine, self._handlers_engine)
 
     def problem(self) -> Finding | None:
         if (silence := self._pools.silence()) is None:
@@ -92,7 +92,8 @@ class Store:
         # In memory a writer shuts out readers, so a handler reads through the transaction that it has open.
         if (conn := open_transaction()) is not None and conn.engine is self._handlers_engine:
             return self._with_retry(lambda _: work(self.session(conn)))
-        return self._run(work, writes=True, atomic=True)
+        # In a shared cache a plain read locks its tables, and a handler's write to one of them would fail.
+        return self._run(work, writes=True, atomic=self.location.has_shared_cache)
 
     def write(self, work: Callable[[Session], T], *, atomic: bool = True) -> T:
         """`work` may be called more than once. Only a single statement may do without `atomic`."""
@@ -185,7 +186,8 @@ class Store:
     def _start_in_this_process(self) -> None:
         self._process = os.getpid()
         self._turns, self._poller = Turns(self.has_one_writer), CommitPoller(weakref.WeakMethod(self.read))
-        weakref.finalize(self, _close_if_ours, self._process, self._engine, self._handlers_engine)
+        self._spares = Spares(self._engine)
+        weakref.finalize(self, _close_if_ours, self._process, self._spares, self._engine, self._handlers_engine)
 
     def _notice_fork(self) -> None:
         """The connections and the locks belong to the process that we were forked from."""
@@ -198,7 +200,8 @@ class Store:
     def _run(self, work: Callable[[Session], T], *, writes: bool, atomic: bool) -> T:
         def attempt(tries: int) -> T:
             self._notice_fork()
-            with self._write_lock if writes and self._write_lock else nullcontext(), self._engine.connect() as conn:
+            pool = self._spares if self.location.in_memory else self._engine
+            with self._write_lock if writes and self._write_lock else nullcontext(), pool.connect() as conn:
                 try:
                     if atomic:
                         conn.begin()
@@ -262,10 +265,10 @@ class Store:
             time.sleep(random.uniform(0.0005, 0.0015))
 
 
-def _close_if_ours(process: int, *engines: Engine) -> None:
+def _close_if_ours(process: int, *pools: Spares | Engine) -> None:
     if process == os.getpid():
-        for engine in engines:
-            engine.dispose()
+        for pool in pools:
+            pool.dispose()
 
 
 def _before_fork() -> None:

@@ -44,6 +44,8 @@ class Location:
             raise BadInput("bad store: Tocsin cannot use SQLCipher, and would write the file unencrypted")
         self.dialect = DIALECTS[kind]
         self.in_memory = kind == "sqlite" and url.database in (None, "", ":memory:")
+        # Connections can share `memdb` from 3.36. Before that there is only the shared cache, which some builds omit.
+        self.has_shared_cache = self.in_memory and sqlite3.sqlite_version_info < (3, 36)
         engine = getattr(store, "sync_engine", store)
         self._engine = engine if isinstance(engine, Engine) else None
         self.framework = store if isinstance(store, Framework) else None
@@ -119,8 +121,7 @@ class Location:
         return options
 
     def _connect_in_memory(self) -> sqlite3.Connection:
-        # Connections can share `memdb` from 3.36. Before that there is only the shared cache, which some builds omit.
-        sharing = "vfs=memdb" if sqlite3.sqlite_version_info >= (3, 36) else "mode=memory&cache=shared"
+        sharing = "mode=memory&cache=shared" if self.has_shared_cache else "vfs=memdb"
         name = f"file:/tocsin-{self.identity.hex}?{sharing}"
         if not self._kept:
             self._kept.append(sqlite3.connect(name, uri=True, check_same_thread=False))

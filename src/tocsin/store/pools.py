@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 from typing import Any
 
@@ -98,6 +98,33 @@ class Pools:
         except Exception as error:  # also of a missing certificate, or of the hooks of a user's engine
             cause = self._location.scrub(" ".join(str(error).split()) or summary(error))[:1000]
             raise StoreError(f"the store {self._location.name} failed: {cause}") from None
+
+
+class Spares:
+    """Keeps a pool's connections checked out between uses. In memory, a checkout costs more than most transactions."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._idle: list[Connection] = []
+
+    @contextmanager
+    def connect(self) -> Iterator[Connection]:
+        try:
+            conn = self._idle.pop()
+        except IndexError:
+            conn = self._engine.connect()
+        try:
+            yield conn
+            conn.rollback()  # SQLAlchemy begins a transaction of its own with any statement
+        except BaseException:
+            conn.close()
+            raise
+        self._idle.append(conn)
+
+    def dispose(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
 
 
 @contextmanager
