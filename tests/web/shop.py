@@ -76,6 +76,12 @@ def pages_of(shop):
     return [*lists, *runs, "/job?name=charge", f"/job?name={shop.request}", "/task?name=send_email"]
 
 
+def form_pages_of(shop):
+    """Those that only an operator has."""
+    of_a_job = [f"/job/{verb}?name=charge" for verb in ("edit", "pause", "run")]
+    return [*of_a_job, "/job/new", "/job/new?task=send_email"]
+
+
 def words(response, status=200):
     """What a person reads on a page."""
     assert response.status_code == status, response.text

@@ -8,7 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 from starlette.responses import HTMLResponse
 
 from tests.services import program
-from tests.web.shop import TOKEN, pages_of, served
+from tests.web.shop import TOKEN, form_pages_of, pages_of, served
 
 both_ways = pytest.mark.parametrize("prefix", ["", "/ops/tocsin"])
 
@@ -86,12 +86,14 @@ def test_finding_a_job_by_keyboard_and_operating_it(app, page):
     page.keyboard.type("/REIND\n")
     expect(page.locator("tbody tr")).to_have_count(1)
     page.get_by_role("link", name="reindex").press("Enter")
+    press(page, "Pause…", "link")
     press(page, "Pause")
     shows(page, "paused by web")
     press(page, "Resume")
     shows(page, "Resumed.")
     page.get_by_label("From").fill("2027-01-03T23:00")
     press(page, "Backfill")
+    press(page, "Backfill 2 runs")
     shows(page, "Backfill queued")
     press(page, "Run now")
     page.once("dialog", lambda question: question.accept())
@@ -106,11 +108,11 @@ def test_starting_a_task_answering_a_run_and_approving_a_request(app, shop, page
     press(page, "Tasks", "link")
     press(page, "send_email", "link")
     expect(page.locator("[name='value.to']")).to_have_value("ada@example.com")
-    page.get_by_label("style").select_option("html")
-    page.get_by_label("copies").fill("many")
+    page.get_by_role("combobox", name="style").select_option("html")
+    page.get_by_role("textbox", name="copies").fill("many")
     press(page, "Start")
     shows(page, "bad copies 'many'")
-    page.get_by_label("copies").fill("2")
+    page.get_by_role("textbox", name="copies").fill("2")
     press(page, "Start")
     shows(page, "Queued.")
     assert (
@@ -119,7 +121,7 @@ def test_starting_a_task_answering_a_run_and_approving_a_request(app, shop, page
 
     press(page, "Overview", "link")
     press(page, "refund", "link")
-    page.get_by_label("approved").select_option("true")
+    page.get_by_role("combobox", name="approved").select_option("yes")
     press(page, "Send and continue")
     shows(page, "Input sent.")
     app.tick()
@@ -133,14 +135,14 @@ def test_starting_a_task_answering_a_run_and_approving_a_request(app, shop, page
 
 def test_refreshing_keeps_what_is_typed_and_says_when_it_has_stopped(shop, page, address):
     page.goto(f"{address}/runs/{shop.refund}")
-    page.get_by_label("comment").fill("half a sent")
+    page.get_by_role("textbox", name="comment").fill("half a sent")
     page.get_by_role("heading", level=1).click()
     page.route("**/runs/*", lambda route: route.abort())
     refreshes_until(page, "Not updating")
     page.unroute("**/runs/*")
     page.route("**/runs/*", lambda route: route.fulfill(body='<div id="run" data-live>changed</div>'))
     refreshes_until(page, "Live")
-    expect(page.get_by_label("comment")).to_have_value("half a sent")
+    expect(page.get_by_role("textbox", name="comment")).to_have_value("half a sent")
 
 
 def test_signing_out_and_in_and_the_theme(page):
@@ -164,7 +166,7 @@ def test_every_page_fits_a_phone(app, shop, page, address):
     app.add_job("w" * 200, "reindex", "@hourly", group="g" * 200)
     app.run_now("w" * 200)
     page.set_viewport_size({"width": 360, "height": 700})
-    for path in [*pages_of(shop), f"/job?name={'w' * 200}"]:
+    for path in [*pages_of(shop), *form_pages_of(shop), f"/job?name={'w' * 200}"]:
         page.goto(address + path)
         too_wide = "[...document.querySelectorAll('html, .card')].some(part => part.scrollWidth > part.clientWidth)"
         assert not page.evaluate(too_wide), path

@@ -2,9 +2,8 @@
 
 import re
 from datetime import timedelta
-from decimal import Decimal
 from html import unescape
-from typing import Annotated, Any
+from typing import Annotated
 
 import pytest
 from pydantic import BaseModel, Field, Json, SecretStr
@@ -31,7 +30,7 @@ def test_the_pages_tell_what_happened_with_every_instance_down(shop, client):
     family = words(client.get(f"/runs/{shop.indexed}"))
     assert 'Result ["shoes", "hats"]' in family and family.count("warm succeeded") == 2
     assert "user-9 asks to run remind" in (queue := words(client.get("/approvals")))
-    assert "At 09:00 every day Europe/Paris Next Mon 04 Jan 2027, 09:00" in queue and "water the plants" in queue
+    assert "At 09:00 every day Europe/Paris First runs Mon 04 Jan 2027, 09:00" in queue and "water the plants" in queue
     for page in [*pages_of(shop), "/?window=1h", "/?window=6h", "/?window=7d", "/runs?state=running"]:
         assert client.get(page).status_code == 200
 
@@ -228,7 +227,7 @@ def test_an_approver_sees_how_long_a_job_lasts_and_all_of_its_arguments(app, sho
     once = asker.create_job("remind", {"at": "2027-02-01"}, {"note": "hi\u202e\U000e0041"})
     page = client.get("/approvals", params={"job": once.name})
     assert r"hi\u202e\udb40\udc41" in words(page) and 'name="ttl"' not in page.text
-    assert "Ends 2d after approval unless" in words(client.get("/approvals"))
+    assert "Ends 2d after approval, on" in words(client.get("/approvals"))
     asker.create_job("remind", {"every": "7d"}, {"note": "weekly"})
     assert words(client.get("/approvals")).count("before its next occurrence") == 1
 
@@ -238,25 +237,6 @@ def test_a_link_to_a_removed_job_leads_to_its_history(app, client):
     app.run_now("gone")
     app.remove_job("gone")
     assert "gone cancelled" in words(client.get("/job?name=gone", follow_redirects=True))
-
-
-class Address(BaseModel):
-    city: str
-
-
-def test_a_form_gives_each_argument_its_type(app, client):
-    @app.task
-    def ship(code: str, weight: float, to: Address, key: SecretStr, fast: bool = False, note: Any = None, **more): ...
-
-    typed = {"code": "007\r\nb", "weight": " 1.5", "to": '{"city": "Lyon"}', "key": "hunter2", "note": "plain"}
-    form = {f"value.{name}": value for name, value in typed.items()} | {"value.fast": "true", "more": '{"n": 1}'}
-    refused = client.post("/task?name=ship", data=form | {"value.weight": "heavy"})
-    assert "bad weight 'heavy': give a number" in words(refused, 422)
-    assert "Lyon" in refused.text and "hunter2" not in refused.text
-    client.post("/task?name=ship", data=form)
-    (run,) = app.runs()
-    expected = {"code": "007\nb", "weight": 1.5, "to": {"city": "Lyon"}, "fast": True, "note": "plain", "n": 1}
-    assert run.args.items() >= expected.items()
 
 
 class Login(BaseModel):
@@ -313,16 +293,6 @@ def test_a_secret_shows_in_no_refusal_and_no_default(app, make_app, clock, clien
         assert "hunt" not in str(refusal.value)
     for path in ("/task?name=use", "/api/v1/tasks"):
         assert "apiKey" in (shown := client.get(path).text) and "hunter2" not in shown
-
-
-def test_a_form_keeps_a_decimals_digits_and_shows_a_models_keys(app, client):
-    @app.task
-    def pay(amount: Decimal, login: Login):
-        return str(amount)
-
-    assert '{"user": "ada", "password": null}' in words(client.get("/task?name=pay"))
-    client.post("/task?name=pay", data={"value.amount": "12345678901234567.90", "value.login": '{"user": "ada"}'})
-    assert [run.result for run in app.tick()] == ["12345678901234567.90"]
 
 
 def test_forms_for_groups_removal_and_rejection(app, shop, client):

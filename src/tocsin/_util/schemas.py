@@ -83,8 +83,16 @@ def mismatch(value: object, schema: Mapping[str, Any], *, hide_values: bool = Fa
         problem = best_match(cause for cause in problem.context if cause.relative_schema_path[0] == 0)
     place = ".".join(map(str, problem.absolute_path))
     hides = place and (hide_values or holds_secret(schema))
-    cause = f"fails its {problem.validator!r} rule" if hides else problem.message[:300]
+    cause = _rule(problem) if hides else problem.message[:300]
     return f"{place}: {cause}" if place else cause
+
+
+def _rule(problem: Any) -> str:
+    """From the schema alone, so that it cannot show the value."""
+    if problem.validator == "required":
+        return str(problem.message)
+    is_plain = problem.validator not in ("anyOf", "oneOf", "additionalProperties")
+    return f"fails its {problem.validator!r} rule" + (f" of {short_repr(problem.validator_value)}" if is_plain else "")
 
 
 @cache

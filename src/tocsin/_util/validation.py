@@ -1,8 +1,19 @@
 """Pydantic's errors in our words."""
 
+from typing import get_args
+
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+from pydantic_core.core_schema import ErrorType
 
 from tocsin.errors import BadInput, short_repr
+
+
+def _without_value(problem: ErrorDetails) -> str:
+    """Pydantic's own messages quote a value only by way of these details. A validator's may say anything."""
+    if problem["type"] in get_args(ErrorType) and not problem.get("ctx", {}).keys() & {"error", "tag", "value"}:
+        return problem["msg"]
+    return f"it is not valid ({problem['type'].replace('_', ' ')}); more is not said, as it might show a secret"
 
 
 def explain(error: ValidationError, *, hide_values: bool = False) -> str:
@@ -15,9 +26,7 @@ def explain(error: ValidationError, *, hide_values: bool = False) -> str:
         elif problem["type"] == "extra_forbidden":
             problems.append(f"{short_repr(place)} is not expected")
         elif hide_values:
-            # Other messages may quote the value.
-            words = problem["msg"] if problem["type"].endswith("_type") else problem["type"].replace("_", " ")
-            problems.append(f"{place}: {words}")
+            problems.append(f"{place}: {_without_value(problem)}")
         elif isinstance(cause := problem.get("ctx", {}).get("error"), BadInput):
             problems.append(f"{place}: {cause}")
         else:

@@ -13,6 +13,10 @@ from tocsin.model.rows import JobRow, dumps, loads
 # JSON: `schedule`, `args`, `tz`, `group`, `metadata` and options, each only if it changes. `args` changes by name.
 Changes = Mapping[str, Any]
 
+# What a job does, and where its secrets go, is for those who can deploy.
+NOT_EDITABLE = frozenset({"task", "command", "url", "ping", "each_host"})
+NOT_OVERRIDABLE = NOT_EDITABLE | {"keep_args", "logs", "process", "notify", "notify_output", "mailto", "on_failure"}
+
 
 @dataclass(frozen=True)
 class Override:

@@ -185,6 +185,7 @@ class JobNotes(TypedDict, total=False):
     taken: list[int] | None  # occurrences past the cursor whose runs were cancelled
     resumed_at: int | None
     pruned_through: int | None  # the newest occurrence whose run was pruned
+    backfill_size: int | None  # of its latest backfill, with any that were unfinished then
     told_overdue: bool | None
     omitted_at: int | None  # since when it has been `omitted`
     declarer_died: str | None  # the last instance that declared it, if that one died

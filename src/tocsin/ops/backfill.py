@@ -9,7 +9,7 @@ from tocsin.ops.commit import write_runs
 from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.rules.jobs import check_can_run, run_of
 from tocsin.rules.timeline import in_utc
-from tocsin.store import runs
+from tocsin.store import job_work, runs
 
 
 def backfill(work: UnitOfWork, name: str, start: object, end: object, rerun: bool, actor: str | None) -> list[RunRow]:
@@ -30,6 +30,10 @@ def backfill(work: UnitOfWork, name: str, start: object, end: object, rerun: boo
     work.options.sizes.runs(timeline.count(first - 1, last), f"this backfill of {name!r}")
     occurrences = list(takewhile(lambda at: at <= last, timeline.following(first - 1)))
     covered = set() if rerun or not occurrences else _covered(work, job, occurrences[0], last)
+    # For its progress. One that begins while another is unfinished adds to that.
+    left = job_work.count(work.db, name).get("backfill", 0)
+    size = max(job.notes.get("backfill_size") or 0, left) if left else 0
+    job.note(backfill_size=size + len({*occurrences} - covered) or None)
     added, previous = [], timeline.before(first)
     for occurrence in occurrences:
         if occurrence not in covered:

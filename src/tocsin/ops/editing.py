@@ -5,7 +5,17 @@ from typing import Any, NamedTuple
 
 from tocsin._util.times import parse_zone
 from tocsin.errors import BadInput, Conflict, short_repr
-from tocsin.model.overrides import Changes, StoredOverride, changed, declaration_of, first_end, overrides_of, without
+from tocsin.model.overrides import (
+    NOT_EDITABLE,
+    NOT_OVERRIDABLE,
+    Changes,
+    StoredOverride,
+    changed,
+    declaration_of,
+    first_end,
+    overrides_of,
+    without,
+)
 from tocsin.model.pauses import Terms
 from tocsin.model.policy import JOB_OPTIONS, check_options, read_names
 from tocsin.model.rows import JobRow, dumps, loads
@@ -15,10 +25,6 @@ from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.ops.upgrading import require_finished
 from tocsin.schedules import Schedule, for_job, to_spec
 from tocsin.store import jobs as job_store
-
-# What a job does, and where its secrets go, is for those who can deploy.
-_NOT_EDITABLE = frozenset({"task", "command", "url", "ping", "each_host"})
-_NOT_OVERRIDABLE = _NOT_EDITABLE | {"keep_args", "logs", "process", "notify", "notify_output", "mailto", "on_failure"}
 
 
 class Edit(NamedTuple):
@@ -90,7 +96,7 @@ def _is_override(job: JobRow, edit: Edit) -> bool:
 
 def _read(work: UnitOfWork, job: JobRow, edit: Edit) -> Changes:
     owner, options, sizes = f"job {job.name!r}", edit.options, work.options.sizes
-    for key in sorted(options.keys() & (_NOT_OVERRIDABLE if _is_override(job, edit) else _NOT_EDITABLE)):
+    for key in sorted(options.keys() & (NOT_OVERRIDABLE if _is_override(job, edit) else NOT_EDITABLE)):
         raise BadInput(f"{owner}: {key} can be changed only where the job is defined")
     if any("://" in target for target in read_names(options.get("notify") or ())):
         raise BadInput(f"{owner}: the store holds no URL, so only a declared job can notify one")

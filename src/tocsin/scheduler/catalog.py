@@ -1,5 +1,7 @@
 """From what is registered and set to what the engine runs and the store is told."""
 
+import inspect
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -17,6 +19,12 @@ from tocsin.model.policy import options_text, read_names
 from tocsin.model.settings import Settings
 from tocsin.scheduler.registry import Registry
 from tocsin.schedules import for_job, traits
+
+
+def _described(task: Handler) -> str:
+    """Its schema, with its docstring for the dashboard. That of an action's class says nothing of the task."""
+    doc = inspect.getdoc(task.function) if inspect.isroutine(task.function) else None
+    return json.dumps({"description": doc} | json.loads(task.arguments.schema)) if doc else task.arguments.schema
 
 
 def build_catalog(registry: Registry, settings: Settings, wraps: Sequence[Wrap]) -> Catalog:
@@ -55,7 +63,7 @@ def build_catalog(registry: Registry, settings: Settings, wraps: Sequence[Wrap])
         raise BadInput(f"bad setting tasks: {unknown('task', name, entries)}")
     takes = [*(entries if settings.tasks is None else settings.tasks), *notifiers] if settings.work else []
     entries |= {name: Entry(task, options_text(task.options)) for name, task in notifiers.items()}
-    published = {name: (entry.handler.arguments.schema, entry.policy) for name, entry in entries.items()}
+    published = {name: (_described(entry.handler), entry.policy) for name, entry in entries.items()}
     actions = {name: traits_of(task.function).does for name, task in registry.tasks.items()}
     # Short, so that they say little about a command that holds a password.
     digests = {name: f"{crc32(does.encode(errors='replace')) >> 8:06x}" for name, does in actions.items() if does}

@@ -16,8 +16,10 @@ from tocsin.scheduler import Scheduler
 from tocsin.web import (
     api_jobs,
     api_runs,
+    approvals,
     capacity_pages,
     changes,
+    job_editor,
     job_page,
     monitoring,
     pages,
@@ -64,16 +66,17 @@ def build(app: Scheduler, authenticator: Authenticator) -> FastAPI:
         web.include_router(router, prefix="/api/v1", **ROUTE_DEFAULTS)
     for router in (
         pages.router,
-        job_page.router,
         run_page.router,
         run_search.router,
         capacity_pages.router,
-        task_pages.router,
         changes.router,
         sessions.router,
         monitoring.router,
     ):
         web.include_router(router, include_in_schema=False)
+    for part in (job_page, job_editor, task_pages, approvals):
+        for router in (part.pages, part.router):
+            web.include_router(router, include_in_schema=False)
     web.router.routes.append(Route("/mcp", _Mcp(), methods=["POST"]))  # stateless, so it has no stream to GET
     web.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     return web

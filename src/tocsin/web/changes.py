@@ -1,4 +1,4 @@
-"""What the forms of runs and tasks do."""
+"""What the forms of groups and runs do."""
 
 from contextlib import suppress
 from functools import partial
@@ -9,41 +9,14 @@ from fastapi import Request, Response
 from tocsin.errors import Conflict
 from tocsin.scheduler import checks
 from tocsin.scheduler.queries import Queries
-from tocsin.web import job_page, run_page, task_pages
+from tocsin.web import run_page
 from tocsin.web.forms import Form, form_router
 from tocsin.web.parameters import App, Who
 from tocsin.web.rendering import redirect
-from tocsin.web.schema_forms import read_values
+from tocsin.web.schema_forms import Fields
 from tocsin.web.wording import counted
 
 router = form_router()
-
-
-@router.post("/job/{verb}")
-def change_job(
-    request: Request,
-    app: App,
-    who: Who,
-    form: Form,
-    verb: Literal["run", "pause", "resume", "remove", "backfill"],
-    name: str,
-) -> Response:
-    did: str = verb
-    form.on_refusal(partial(job_page.job, request, app, name))
-    match verb:
-        case "run":
-            return redirect(request, f"/runs/{app.run_now(name, actor=who.actor).id}", did=did)
-        case "remove":
-            app.remove_job(name, actor=who.actor)
-            return redirect(request, "/jobs", did=did)
-        case "backfill":
-            if not app.backfill(name, form.get("start", ""), form.get("end", ""), "rerun" in form, actor=who.actor):
-                did = "nothing"
-        case "pause":
-            app.pause(name, actor=who.actor)
-        case "resume":
-            app.resume(name, actor=who.actor)
-    return redirect(request, "/job", name=name, did=did)
 
 
 @router.post("/group/{verb}")
@@ -61,16 +34,6 @@ def change_group(
     return redirect(request, "/jobs", group=group, did=verb)
 
 
-@router.post("/approvals/{verb}")
-def decide(request: Request, app: App, who: Who, form: Form, verb: Literal["approve", "reject"], name: str) -> Response:
-    form.on_refusal(partial(task_pages.approvals, request, app))
-    if verb == "approve":
-        app.approve(name, actor=who.actor, ttl=form.text("ttl"))
-    else:
-        app.reject(name, actor=who.actor)
-    return redirect(request, "/approvals", did=verb)
-
-
 @router.post("/runs/{run_id}/dismiss")
 def dismiss(request: Request, app: App, who: Who, run_id: int) -> Response:
     with suppress(Conflict):  # it has been retried meanwhile, which ended the warning too
@@ -83,11 +46,12 @@ def provide(request: Request, app: App, who: Who, form: Form, run_id: int, quest
     form.on_refusal(partial(run_page.run, request, app, run_id))
     run = app.get_run(run_id)
     # An answer to an earlier question is refused for that, not for how it fits the one that is open now.
-    values = read_values(run.fields or {}, form) if question in (None, run.question) else {}
+    fields = Fields(run.fields or {}, Queries(app).settings.tz, with_defaults=True)
+    values = fields.read(form) if question in (None, run.question) else {}
     try:
         app.provide(run_id, values, question=question, actor=who.actor)
     except Conflict:
-        form.forget_typed()
+        form.keep_typed(())
         raise
     return redirect(request, f"/runs/{run_id}", did="provide")
 
@@ -99,11 +63,3 @@ def change_run(
     form.on_refusal(partial(run_page.run, request, app, run_id))
     (app.cancel if verb == "cancel" else app.retry)(run_id, actor=who.actor)
     return redirect(request, f"/runs/{run_id}", did=verb)
-
-
-@router.post("/task")
-def start_task(request: Request, app: App, who: Who, form: Form, name: str) -> Response:
-    form.on_refusal(partial(task_pages.task, request, app, name))
-    args = read_values(task_pages.published_task(app, name).schema, form)
-    run = app.enqueue(name, args, delay=form.text("delay"), actor=who.actor)
-    return redirect(request, f"/runs/{run.id}", did="run")

@@ -6,8 +6,8 @@ A route of `form_router()` takes a `Form`, makes its change and returns a redire
 
 import json
 import time
-from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Coroutine, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from hashlib import sha256
 from typing import Annotated, Any, NamedTuple
@@ -19,12 +19,14 @@ from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import URL
 from starlette.responses import RedirectResponse
 
-from tocsin.errors import BadInput, Conflict, NotFound, StoreError
+from tocsin._util.schemas import STARS
+from tocsin.errors import BadInput, Conflict, NotFound, StoreError, short_repr
 from tocsin.scheduler.receipts import Receipts
+from tocsin.web import typed_values
 from tocsin.web.problems import Problem, as_problem
 from tocsin.web.rendering import host_fields, page_of_form, render
+from tocsin.web.schema_forms import SECRET
 
-SECRET = "secret."  # starts the name of a field whose value is never sent back to the browser
 _REMEMBERED = timedelta(days=1)
 _PATIENCE_SECONDS = 15
 _Handler = Callable[[Request], Coroutine[Any, Any, Response]]
@@ -42,7 +44,7 @@ class Submission(Mapping[str, str]):
         self.pairs = [pair for pair in pairs if pair[0] not in host_fields(request)]
         self._fields = dict(self.pairs)
         self._page: Callable[[], Response] | None = None
-        self._is_stale = False
+        self._typed = self._fields
 
     def __getitem__(self, name: str) -> str:
         return self._fields[name]
@@ -63,14 +65,41 @@ class Submission(Mapping[str, str]):
         """The page that shows the cause, with what was typed, if the change raises `BadInput` or `Conflict`."""
         self._page = page
 
-    def forget_typed(self) -> None:
-        """For an answer that must not be offered to the question that has taken its own one's place."""
-        self._is_stale = True
+    def keep_typed(self, names: Collection[str]) -> None:
+        """After a refusal, show only these as they were typed. The others start afresh."""
+        self._typed = {name: value for name, value in self._fields.items() if name in names}
 
-    def require_seen(self, version: object, refusal: str) -> None:
-        """Refuse a form that was made, with `parts.hidden(seen=…)`, for another version of its subject."""
-        if self.get("seen", str(version)) != str(version):
-            raise Conflict(refusal)
+    def edits(self, controls: Mapping[str, str]) -> dict[str, str]:
+        """The fields that its sender changed. `controls` is what the form would start with now.
+
+        So two people can change different fields at once, and neither changes one that the other has, unseen.
+        """
+        shown = typed_values.read(typed_values.document, self.get("shown", json.dumps(controls)), "form")
+        if not isinstance(shown, dict):
+            raise BadInput("bad form: it does not say what it started with")
+        changed = {name: self[name] for name, start in shown.items() if self.get(name, start) != start}
+        self.keep_typed({*changed, *(self.keys() - shown.keys())})
+        for name, text in changed.items():
+            if (now := controls.get(name)) not in (shown[name], text):
+                state = "is gone" if now is None else f"is now {short_repr(now)}"
+                what = name.partition(".")[2] or name
+                raise Conflict(f"Since this page was loaded, {what} has changed and {state}. Send it again to go on.")
+        return changed
+
+    @contextmanager
+    def alone(self, subject: str) -> Iterator[None]:
+        """Around a check and the change that rests on it. Other forms for the same subject wait."""
+        receipts = Receipts(self._request.app.state.scheduler, timedelta(seconds=_PATIENCE_SECONDS))
+        name, deadline = _digest(subject), time.monotonic() + _PATIENCE_SECONDS
+        while receipts.add(name, "busy"):
+            if time.monotonic() > deadline:
+                raise Conflict("someone else is changing this at the moment: try again")
+            time.sleep(0.1)
+        try:
+            yield
+        finally:
+            with suppress(StoreError):
+                receipts.remove(name)
 
     def confirm(self, question: str, button: str, count: int = 1, detail: str = "", **keep: str) -> None:
         """Return only once this was agreed to. It is asked again if `count` has since grown by over a tenth.
@@ -87,13 +116,13 @@ class Submission(Mapping[str, str]):
 
     def refused(self, error: Exception) -> Response:
         problem = as_problem(error)
-        cause, typed = problem.detail, {} if self._is_stale else self._fields
+        cause, typed = problem.detail, self._typed
         if self._has_secret and typed:
             cause = f"{cause.rstrip('.')}. Secrets are not sent back to the page, so type them again."
         if self._page is not None:
-            shown = {name: "" if name.startswith(SECRET) else value for name, value in typed.items()}
+            shown = {name: STARS if value and name.startswith(SECRET) else value for name, value in typed.items()}
             self._request.scope["tocsin.refusal"] = problem.status_code, {"error": cause, "typed": shown}
-            with suppress(NotFound):
+            with suppress(BadInput, Conflict, NotFound):  # the page itself is no longer to be had
                 return self._page()
         return self._ask(problem.status_code, "Nothing was changed", problem.detail)
 
@@ -145,7 +174,7 @@ async def _act_once(request: Request, form: Submission, act: _Handler) -> Respon
             target = URL(first.location)
             return RedirectResponse(target if first.page == own.page else target.include_query_params(did="twice"), 303)
         if first.location is not None:
-            return await act(request)  # for `require_seen` to refuse
+            return await act(request)  # another change from the same version, which its route judges
         if time.monotonic() > deadline:
             raise Conflict("this form was sent before, and how that ended is not known: look before you repeat it")
         await anyio.sleep(0.1)

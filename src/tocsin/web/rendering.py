@@ -16,7 +16,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from tocsin.scheduler.queries import Queries
-from tocsin.web import schema_forms, wording
+from tocsin.web import schema_forms, typed_values, wording
 from tocsin.web.access import inner_path, mount_path
 
 # Whoever is not signed in is served no file, so that page carries its style within it.
@@ -31,7 +31,7 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters |= wording.FILTERS | {"fields_of": schema_forms.fields_of, "takes_more": schema_forms.takes_more}
+_templates.filters |= wording.FILTERS | {"fields_of": schema_forms.Fields, "fits_picker": typed_values.fits_picker}
 _templates.globals["inline_style"] = Markup(_STYLE)
 
 

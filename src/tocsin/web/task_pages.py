@@ -1,33 +1,22 @@
-"""A task's page, and the requests for approval."""
+"""A task's page, and starting a run from it."""
 
-from typing import Any
+from functools import partial
 
 from fastapi import APIRouter, Request, Response
 
 from tocsin.errors import NotFound, unknown
+from tocsin.model.enqueue_options import EnqueueOptions
 from tocsin.model.records import TaskInfo
-from tocsin.scheduler import Scheduler, checks
+from tocsin.scheduler import Scheduler
 from tocsin.scheduler.queries import Queries
-from tocsin.web.parameters import App
+from tocsin.web.forms import Form, form_router
+from tocsin.web.option_fields import Option, options_for, read_duration, read_options
+from tocsin.web.parameters import App, Who
+from tocsin.web.rendering import redirect
+from tocsin.web.schema_forms import Fields
 from tocsin.web.showing import paged, past_runs, show
 
-SHORT_PAGE = 20
-
-router = APIRouter()
-
-
-@router.get("/task")
-def task(request: Request, app: App, name: str) -> Response:
-    found = published_task(app, name)
-    recent = paged(past_runs(app, None, 11, task=name), 10)
-    return show(request, app, "task.html", task=found, runs=recent, standing=Queries(app).task_standing())
-
-
-@router.get("/approvals")
-def approvals(request: Request, app: App, after: str = "", job: str = "") -> Response:
-    filters: dict[str, Any] = {"after": checks.name(after or None, "name"), "name": checks.name(job or None, "job")}
-    found = Queries(app).jobs(state="pending_approval", limit=SHORT_PAGE + 1, **filters)
-    return show(request, app, "approvals.html", requests=paged(found, SHORT_PAGE), micros=Queries(app).now())
+pages, router = APIRouter(), form_router()
 
 
 def published_task(app: Scheduler, name: str) -> TaskInfo:
@@ -35,3 +24,24 @@ def published_task(app: Scheduler, name: str) -> TaskInfo:
     if name not in known:
         raise NotFound(unknown("task", name, known))
     return known[name]
+
+
+def _options(task: TaskInfo, zone: str) -> list[Option]:
+    return options_for({*EnqueueOptions._fields} - {"delay"}, zone, {}, task.policy)
+
+
+@pages.get("/task")
+def task(request: Request, app: App, name: str) -> Response:
+    found, zone = published_task(app, name), Queries(app).settings.tz
+    recent = paged(past_runs(app, None, 11, task=name), 10)
+    fields = {"arguments": Fields(found.schema, zone), "options": _options(found, zone)}
+    return show(request, app, "task.html", task=found, runs=recent, standing=Queries(app).task_standing(), **fields)
+
+
+@router.post("/task")
+def start(request: Request, app: App, who: Who, form: Form, name: str) -> Response:
+    form.on_refusal(partial(task, request, app, name))
+    found, zone = published_task(app, name), Queries(app).settings.tz
+    args, options = Fields(found.schema, zone).read(form), read_options(_options(found, zone), form, zone)
+    run = app.enqueue(name, args, delay=read_duration(form, "delay", "delay"), actor=who.actor, **options)
+    return redirect(request, f"/runs/{run.id}", did="run")
