@@ -1,14 +1,14 @@
 """A scheduler's plain settings, each also a `TOCSIN_*` variable and a key of the config file."""
 
 import json
+import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import timedelta
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationError
-from pydantic_settings import BaseSettings, NoDecode
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PlainValidator, ValidationError
 
 from tocsin._util.sizes import Sizes
 from tocsin._util.times import parse_zone
@@ -65,28 +65,26 @@ _Label = Annotated[str, AfterValidator(lambda value: Sizes(max_name=MAX_LABEL).n
 _Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_flag)]
 
 
-class Settings(BaseSettings, env_prefix="TOCSIN_", env_ignore_empty=True, frozen=True, defer_build=True):
+class Settings(BaseModel, frozen=True, defer_build=True):
     store: str = Field(default="sqlite:///tocsin.db", repr=False)
     name: _Label = "default"
     namespace: _Label = "default"
     tz: Annotated[str, BeforeValidator(lambda value: parse_zone(value).key)] = "UTC"
     slots: Annotated[_Count, Field(le=100_000)] = 100
-    lease: Annotated[LeaseSpan, NoDecode] = timedelta(seconds=30)
-    grace: Annotated[Span, NoDecode] = timedelta(seconds=25)
-    retention: Annotated[Span, NoDecode] = timedelta(days=30)
+    lease: LeaseSpan = timedelta(seconds=30)
+    grace: Span = timedelta(seconds=25)
+    retention: Span = timedelta(days=30)
     plan: bool = True
     work: bool = True
-    tasks: Annotated[Annotated[tuple[str, ...], _split(",")] | None, NoDecode] = None
-    queues: Annotated[Annotated[Served, PlainValidator(read_served)] | None, NoDecode] = None
+    tasks: Annotated[tuple[str, ...], _split(",")] | None = None
+    queues: Annotated[Served, PlainValidator(read_served)] | None = None
     host: _Host | None = None
     each_host: bool = False
-    defaults: Annotated[Annotated[dict[str, Any], PlainValidator(_read_defaults)] | None, NoDecode] = Field(
-        None, repr=False
-    )
+    defaults: Annotated[dict[str, Any], PlainValidator(_read_defaults)] | None = Field(None, repr=False)
     bus: str | None = Field(default=None, repr=False)
     # Apprise URLs may hold commas, so blanks separate them.
-    notify: Annotated[tuple[str, ...], _split(None), NoDecode] = Field(default=(), repr=False)
-    notify_on: Annotated[Annotated[tuple[str, ...], BeforeValidator(read_notify_on)] | None, NoDecode] = None
+    notify: Annotated[tuple[str, ...], _split(None)] = Field(default=(), repr=False)
+    notify_on: Annotated[tuple[str, ...], BeforeValidator(read_notify_on)] | None = None
     web_url: Annotated[str, BeforeValidator(_check_web_url)] | None = None
     mail: Annotated[str, BeforeValidator(_check_mail)] | None = Field(default=None, repr=False)
     enabled: bool = True
@@ -114,8 +112,10 @@ def read_settings(values: Mapping[str, Any]) -> Settings:
     """`values` over the environment over the defaults."""
     for key in values.keys() - Settings.model_fields.keys():
         raise BadInput(unknown("setting", key, Settings.model_fields))
+    variables = {name.lower(): value for name, value in os.environ.items() if value}
+    given = {key: variables[f"tocsin_{key}"] for key in Settings.model_fields if f"tocsin_{key}" in variables}
     try:
-        return Settings(**{key: value for key, value in values.items() if value is not None})
+        return Settings.model_validate(given | {key: value for key, value in values.items() if value is not None})
     except ValidationError as error:
         secret = any(problem["loc"][0] in ("store", "bus") for problem in error.errors())
         raise BadInput(f"bad setting {explain(error, hide_values=secret)}") from None
