@@ -37,7 +37,9 @@ from tocsin.schedules import (
 )
 
 if TYPE_CHECKING:
-    from tocsin.guard import Caller, Limits, Refused
+    from tocsin.guard.caller import Caller
+    from tocsin.guard.limits import Limits
+    from tocsin.guard.refusals import Refused
     from tocsin.handlers.context import Context, current
     from tocsin.handlers.machine import Machine
     from tocsin.handlers.providers import Depends
@@ -54,7 +56,9 @@ if TYPE_CHECKING:
 # Imported on first use, so that working with schedules alone loads neither SQLAlchemy nor pydantic.
 _LAZY = {
     "handlers.context": "Context current",
-    "guard": "Caller Limits Refused",
+    "guard.caller": "Caller",
+    "guard.limits": "Limits",
+    "guard.refusals": "Refused",
     "handlers.machine": "Machine",
     "handlers.providers": "Depends",
     "model.overrides": "Override",

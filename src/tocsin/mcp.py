@@ -7,8 +7,9 @@ from typing import Any
 from tocsin._util.aio import in_thread
 from tocsin._util.extras import needs_extra
 from tocsin.errors import StoreError
-from tocsin.guard import Caller, Refused, tools
-from tocsin.guard.caller import max_request_size
+from tocsin.guard import tools
+from tocsin.guard.caller import Caller, max_request_size
+from tocsin.guard.refusals import Refused
 
 with needs_extra("mcp", "Serving MCP"):
     import mcp_types as types

@@ -1,5 +1,6 @@
 """The files of one program: reading them, and reading them again."""
 
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -14,11 +15,16 @@ from tocsin.config.toml import expand, parse_toml
 from tocsin.errors import BadInput, TooLarge
 from tocsin.model.settings import Settings, read_settings
 from tocsin.store.framework import Framework
-from tocsin.store.location import Location
 
 MAX_BYTES = 10_000_000
 _MAX_COMPARISONS = 2500
 _URL_SETTINGS = ("store", "bus", "notify", "mail")
+# Some of what `Location` accepts. To ask it would load SQLAlchemy, which a program may never need.
+_PLAIN_STORE = re.compile(
+    r"memory|sqlite:///[\w./-]+|(postgres|postgresql|mysql|mariadb)(\+psycopg2?|\+asyncpg|\+pymysql)?://"
+    r"([\w.-]+(:[^\s@/]*)?@)?[\w.-]+(:\d{1,5})?/[\w-]+(\?[\w=&./-]*)?",
+    re.ASCII,
+)
 
 Stamp = tuple[int, ...] | None
 
@@ -95,7 +101,10 @@ def settings_of(documents: Iterable[Document], outranked: Collection[str]) -> di
 
 def check_addresses(settings: Settings, engine: object = None) -> None:
     """Refuse a bad `store` or `bus` where it is given. It connects to neither."""
-    if not isinstance(engine, Framework):  # whose test runner may yet choose another database
+    # A framework's test runner may yet choose another database.
+    if not (isinstance(engine, Framework) if engine else _PLAIN_STORE.fullmatch(settings.store)):
+        from tocsin.store.location import Location
+
         Location(engine or settings.store)
     if settings.bus is not None:
         open_bus(settings.bus, settings.namespace)

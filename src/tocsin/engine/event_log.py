@@ -1,13 +1,16 @@
 """The log's line for each event."""
 
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
 from tocsin._util.times import format_duration
 from tocsin.model.rows import MINUTE, SECOND
-from tocsin.ops.unit_of_work import PendingEvent
+
+if TYPE_CHECKING:
+    from tocsin.ops.unit_of_work import PendingEvent
 
 
-def log_line(event: PendingEvent, now: int) -> str:
+def log_line(event: "PendingEvent", now: int) -> str:
     what, run = event.name.partition(".")[2].replace("_", " ") or event.name, event.run
     why = f": {event.text}" if event.text else ""
     if run is None:

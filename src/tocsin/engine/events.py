@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import nullcontext
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tocsin._util.aio import running_loop
 from tocsin._util.log import log
@@ -18,7 +18,10 @@ from tocsin.errors import BadInput, short_repr, unknown
 from tocsin.handlers.handler import takes
 from tocsin.model.records import Event, run_record
 from tocsin.model.rows import MINUTE
-from tocsin.ops.unit_of_work import PendingEvent
+
+if TYPE_CHECKING:
+    from tocsin.ops.unit_of_work import PendingEvent
+
 
 LOGGED_OVERDUE = 20  # in a minute
 _JOB_EVENTS = "added pending_approval approved rejected paused resumed removed retired expired overdue late resolved"
@@ -58,7 +61,7 @@ class EventPublisher:
     def wants(self, name: str) -> bool:
         return name in self._listeners or log.isEnabledFor(_LEVELS[name])
 
-    def publish(self, events: Sequence[PendingEvent], now: int) -> None:
+    def publish(self, events: "Sequence[PendingEvent]", now: int) -> None:
         for item in events:
             level = logging.INFO if item.by_call else _LEVELS[item.name]
             if log.isEnabledFor(level) and (item.name != "job.overdue" or self._logs_overdue(now)):
@@ -102,7 +105,7 @@ class EventPublisher:
             future.add_done_callback(self._background.discard)
 
 
-def _log(event: PendingEvent, level: int, now: int) -> None:
+def _log(event: "PendingEvent", level: int, now: int) -> None:
     line, exc_info, run = log_line(event, now), _exc_info(event.exception), event.run
     facts: dict[str, object] = {"event": event.name, "job": event.job, "task": run and run.task}
     facts |= {"run_id": run and run.id, "attempt": run and run.attempt}

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal
 
+from tocsin import ops
 from tocsin.errors import BadInput, TooLarge
 from tocsin.model.rows import MINUTE
-from tocsin.ops.unit_of_work import PendingEvent
 
 Code = Literal[
     "quota_exceeded",
@@ -51,7 +51,7 @@ def refusing(code: Code) -> Iterator[None]:
 class Denials:
     """Publishes `quota.denied`, at most once in `QUIET_FOR` for each principal."""
 
-    def __init__(self, publish: Callable[[Sequence[PendingEvent], int], None]) -> None:
+    def __init__(self, publish: "Callable[[Sequence[ops.unit_of_work.PendingEvent], int], None]") -> None:
         self._publish = publish
         self._lock = threading.Lock()
         self._told: dict[str, tuple[int, int]] = {}  # when, and how many denials have gone untold since
@@ -65,4 +65,6 @@ class Denials:
                 del self._told[next(iter(self._told))]
         if not quiet:
             more = f" (and {untold:,} more times since the last report)" if untold else ""
-            self._publish([PendingEvent("quota.denied", text=f"{principal} was refused{more}: {why}")], now)
+            self._publish(
+                [ops.unit_of_work.PendingEvent("quota.denied", text=f"{principal} was refused{more}: {why}")], now
+            )

@@ -11,3 +11,43 @@ Locks are taken in this order, and a transaction that loses a deadlock all the s
 6. the source of a group, which guards its gathering run
 7. the named locks that fold alerts
 """
+
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tocsin.ops import (  # noqa: F401
+        approval,
+        backfill,
+        bulk,
+        declarations,
+        each_host,
+        editing,
+        enqueue,
+        health,
+        holds,
+        hosts,
+        jobs,
+        logs,
+        messages,
+        pauses,
+        queries,
+        retry,
+        runs,
+        steps,
+        transactions,
+        unit_of_work,
+    )
+
+
+def _load(name: str) -> ModuleType:
+    """The public calls say `ops.jobs.add` and so on, so that SQLAlchemy is loaded only when one of them is made."""
+    if find_spec(f"{__name__}.{name}") is None:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return import_module(f"{__name__}.{name}")
+
+
+if not TYPE_CHECKING:  # a type checker that saw it would accept any misspelt name
+    __getattr__ = _load

@@ -9,7 +9,6 @@ from tocsin.errors import BadInput, NotFound, TooLarge, short_repr, unknown
 from tocsin.handlers.tasks import AnyTask, Task
 from tocsin.model.pauses import Terms
 from tocsin.model.records import Job, Run
-from tocsin.store.session import Session
 
 if TYPE_CHECKING:
     from tocsin.scheduler.runtime import Runtime
@@ -71,7 +70,7 @@ def moment(runtime: "Runtime", value: object, what: str, direction: int) -> int 
         return None
     if is_instant(value):
         return to_micros(parse_instant(value, parse_zone(runtime.settings.tz), what))
-    return direction * micros(parse_duration(value, what)) + runtime.backend.store.read(Session.now)
+    return direction * micros(parse_duration(value, what)) + runtime.backend.store.read(lambda db: db.now())
 
 
 def terms(runtime: "Runtime", actor: str | None, reason: object = None, until: object = None) -> Terms:
@@ -80,6 +79,6 @@ def terms(runtime: "Runtime", actor: str | None, reason: object = None, until: o
     if not isinstance(reason, str | None) or len(reason or "") > MAX_TEXT:
         raise BadInput(f"bad reason {short_repr(reason)}: give text of up to {MAX_TEXT} characters")
     end = moment(runtime, until, "until", 1)
-    if end is not None and end <= runtime.backend.store.read(Session.now):
+    if end is not None and end <= runtime.backend.store.read(lambda db: db.now()):
         raise BadInput(f"bad until {short_repr(until)}: that is not in the future")
     return Terms(actor, one_line(reason or "").strip() or None, end)

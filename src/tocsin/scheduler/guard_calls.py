@@ -2,23 +2,29 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
+from tocsin import ops
 from tocsin._util.aio import awaitable
 from tocsin._util.times import Duration, parse_duration, parse_zone
 from tocsin.errors import BadInput, Conflict, short_repr
-from tocsin.guard import Caller, Limits, Refused
-from tocsin.guard.limits import named_limits
+from tocsin.guard.limits import Limits, named_limits
+from tocsin.guard.refusals import Refused
 from tocsin.handlers.context import current_attempt
 from tocsin.model.records import Job, job_record
 from tocsin.model.rows import JobRow
-from tocsin.ops import approval
-from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.scheduler.base import Base
+
+if TYPE_CHECKING:
+    from tocsin.guard.caller import Caller
+    from tocsin.ops.unit_of_work import UnitOfWork
 
 
 class GuardCalls(Base):
-    def caller(self, principal: str, *, limits: Limits | str, context: object = None, tz: object = None) -> Caller:
+    def caller(self, principal: str, *, limits: Limits | str, context: object = None, tz: object = None) -> "Caller":
         """The verbs of one tenant or agent. `limits` may name a `[limits.NAME]` table of the config file."""
+        from tocsin.guard.caller import Caller
+
         settings, name = self._runtime.settings, limits if isinstance(limits, str) else None
         chosen = limits if name is None else named_limits(name, self._runtime.configuration.limits)
         if not isinstance(chosen, Limits):
@@ -34,14 +40,14 @@ class GuardCalls(Base):
         span = None if ttl is None else parse_duration(ttl, "ttl")
         if span is not None and not span:
             raise BadInput(f"bad ttl {short_repr(ttl)}: it must be longer than zero")
-        return self._answer(partial(approval.approve, name=name, actor=actor, ttl=span))
+        return self._answer(partial(ops.approval.approve, name=name, actor=actor, ttl=span))
 
     @awaitable
     def reject(self, name: str, *, actor: str | None = None) -> Job:
         """End a job that waits for approval, as `done` with the reason `rejected`."""
-        return self._answer(partial(approval.reject, name=name, actor=actor))
+        return self._answer(partial(ops.approval.reject, name=name, actor=actor))
 
-    def _answer(self, use_case: Callable[[UnitOfWork], tuple[JobRow, bool]]) -> Job:
+    def _answer(self, use_case: "Callable[[UnitOfWork], tuple[JobRow, bool]]") -> Job:
         if (attempt := current_attempt.get(None)) is not None and attempt.run.notes.get("principal") is not None:
             raise Refused("needs_approval", "a guarded job cannot answer a request for approval: a person must")
         job, answered = self._backend.transact(use_case)

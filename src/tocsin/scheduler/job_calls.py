@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache, partial
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
+from tocsin import ops
 from tocsin._util.aio import awaitable
 from tocsin._util.log import log
 from tocsin._util.times import Duration, Instant
@@ -28,14 +29,14 @@ from tocsin.model.records import (
 )
 from tocsin.model.rows import JobRow, loads
 from tocsin.model.typed_options import JobOptions
-from tocsin.ops import backfill, each_host, editing, jobs, queries, runs
-from tocsin.ops.enqueue import check_published
-from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.scheduler import checks
 from tocsin.scheduler.base import Base
 from tocsin.scheduler.checks import JobName, job_name
 from tocsin.scheduler.registry import Declaration
 from tocsin.schedules import Schedule, as_schedule, traits, warnings_of
+
+if TYPE_CHECKING:
+    from tocsin.ops.unit_of_work import UnitOfWork
 
 
 class JobCalls(Base):
@@ -79,7 +80,7 @@ class JobCalls(Base):
     @awaitable
     def remove_job(self, name: JobName, *, connection: object = None, actor: str | None = None) -> None:
         """Remove an added job, and cancel its runs that are not going. Its history stays."""
-        self._backend.transact(partial(jobs.remove, name=job_name(name), actor=actor), connection)
+        self._backend.transact(partial(ops.jobs.remove, name=job_name(name), actor=actor), connection)
 
     @awaitable
     def update_job(
@@ -101,14 +102,16 @@ class JobCalls(Base):
         """
         rule = None if schedule is None else _storable(name, schedule)
         terms = checks.terms(self._runtime, actor, reason, until)
-        edit = editing.Edit(rule, self._plain(name, args), options, terms, self._check_args)
-        return job_record(self._backend.transact(partial(each_host.update, name=job_name(name), edit=edit), connection))
+        edit = ops.editing.Edit(rule, self._plain(name, args), options, terms, self._check_args)
+        return job_record(
+            self._backend.transact(partial(ops.each_host.update, name=job_name(name), edit=edit), connection)
+        )
 
     @awaitable
     def reset_job(self, name: JobName, *, connection: object = None, actor: str | None = None) -> Job:
         """End a job's overrides."""
         return job_record(
-            self._backend.transact(partial(each_host.reset, name=job_name(name), actor=actor), connection)
+            self._backend.transact(partial(ops.each_host.reset, name=job_name(name), actor=actor), connection)
         )
 
     @awaitable
@@ -122,7 +125,11 @@ class JobCalls(Base):
     ) -> Run:
         """An extra run, also of a paused job, with `args` in place of those of the same names. It waits its turn."""
         use_case = partial(
-            runs.run_now, name=job_name(name), args=self._plain(name, args), check_args=self._check_args, actor=actor
+            ops.runs.run_now,
+            name=job_name(name),
+            args=self._plain(name, args),
+            check_args=self._check_args,
+            actor=actor,
         )
         return run_record(self._backend.transact(use_case, connection))
 
@@ -133,7 +140,7 @@ class JobCalls(Base):
         """New runs, oldest first, for the past occurrences from `start` to `end` that have none but a skipped one."""
         if not isinstance(rerun, bool):
             raise BadInput(f"bad rerun {short_repr(rerun)}: give true or false")
-        use_case = partial(backfill.backfill, name=job_name(name), start=start, end=end, rerun=rerun, actor=actor)
+        use_case = partial(ops.backfill.backfill, name=job_name(name), start=start, end=end, rerun=rerun, actor=actor)
         return [run_record(run) for run in self._backend.transact(use_case)]
 
     @awaitable
@@ -150,7 +157,7 @@ class JobCalls(Base):
     ) -> list[Job]:
         """By name. `search` looks in the names of jobs and tasks; `after` is the last name of the page before."""
         query = partial(
-            queries.job_listing,
+            ops.queries.job_listing,
             state=checks.word(state, "state", (*JOB_STATES, *JOB_TROUBLES)),
             group_name=checks.name(group, "group"),
             task=None if task is None else checks.name(task_name(task), "task"),
@@ -163,19 +170,19 @@ class JobCalls(Base):
 
     @awaitable
     def get_job(self, name: JobName) -> Job:
-        return job_record(self._backend.read(partial(queries.current_job, name=job_name(name))))
+        return job_record(self._backend.read(partial(ops.queries.current_job, name=job_name(name))))
 
     @awaitable
     def stats(self, name: JobName) -> Stats:
         """A job's totals, which pruning does not reset."""
-        return stats_record(*self._backend.read(partial(queries.job_with_last_run, name=job_name(name))))
+        return stats_record(*self._backend.read(partial(ops.queries.job_with_last_run, name=job_name(name))))
 
     @awaitable
     def audit(self, job: JobName | None = None, *, limit: int = 100, before: int | None = None) -> list[AuditEntry]:
         """Who changed what, newest first. `before` is the last id of the page before."""
         place = None if before is None else checks.count(before, "before")
         query = partial(
-            queries.audit_trail, job=checks.job_filter(job), before=place, limit=checks.count(limit, "limit")
+            ops.queries.audit_trail, job=checks.job_filter(job), before=place, limit=checks.count(limit, "limit")
         )
         return [audit_record(row) for row in self._backend.read(query)]
 
@@ -189,11 +196,11 @@ class JobCalls(Base):
         return declaration.define(self._registry.tasks.get(declaration.task), settings.tz, settings.sizes)
 
     def _add_jobs(self, definitions: Sequence[Definition], connection: object, actor: str | None) -> list[Job]:
-        def add(work: UnitOfWork) -> list[JobRow]:
+        def add(work: "UnitOfWork") -> list[JobRow]:
             for definition in definitions:
                 if definition.task not in self._registry.tasks:
-                    check_published(work, definition.task, [definition.args])
-            return jobs.add(work, definitions, actor)
+                    ops.enqueue.check_published(work, definition.task, [definition.args])
+            return ops.jobs.add(work, definitions, actor)
 
         return [job_record(row) for row in self._backend.transact(add, connection)]
 

@@ -8,19 +8,23 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from queue import SimpleQueue
+from typing import TYPE_CHECKING
 
+from tocsin import ops
 from tocsin._util.log import log
 from tocsin._util.signal_handlers import handling
 from tocsin.engine.events import EventPublisher
-from tocsin.engine.instance import EngineInputs, Instance
-from tocsin.ops.health import OwnReport
+
+if TYPE_CHECKING:
+    from tocsin.engine.instance import EngineInputs, Instance
+
 
 EXIT_ON_FAILURE = 75  # EX_TEMPFAIL
 LISTENER_SECONDS = 5  # how long stopping waits for listeners on the host's loop
 
 
 class Lifecycle:
-    def __init__(self, inputs: Callable[[], EngineInputs], events: EventPublisher) -> None:
+    def __init__(self, inputs: "Callable[[], EngineInputs]", events: EventPublisher) -> None:
         self.failed = False  # a task with `exit_on_failure` has failed
         self._inputs = inputs
         self._events = events
@@ -29,12 +33,14 @@ class Lifecycle:
         self._stop_requests: SimpleQueue[None] | None = None
 
     @property
-    def instance(self) -> Instance | None:
+    def instance(self) -> "Instance | None":
         """The one that is running. A forked child inherits the object but none of its threads."""
         instance = self._instance
         return instance if instance is not None and instance.process == os.getpid() else None
 
     def start(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        from tocsin.engine.instance import Instance
+
         with self._lock:
             if self.instance:
                 return
@@ -54,7 +60,7 @@ class Lifecycle:
             atexit.register(self._stop_at_exit)
             self.republish()  # what was registered meanwhile
 
-    def stop(self, only: Instance | None = None) -> None:
+    def stop(self, only: "Instance | None" = None) -> None:
         with self._lock:
             if only not in (None, self.instance):
                 return
@@ -68,7 +74,7 @@ class Lifecycle:
             if self._stop_requests is not None:
                 self._stop_requests.put(None)
 
-    def stop_in_background(self, only: Instance | None = None) -> None:
+    def stop_in_background(self, only: "Instance | None" = None) -> None:
         threading.Thread(target=self.stop, args=[only], name="tocsin-stopping").start()
 
     def republish(self) -> None:
@@ -76,8 +82,8 @@ class Lifecycle:
         if instance := self.instance:
             instance.heartbeat.wake()
 
-    def report(self) -> OwnReport:
-        return instance.report() if (instance := self.instance) else OwnReport()
+    def report(self) -> "ops.health.OwnReport":
+        return instance.report() if (instance := self.instance) else ops.health.OwnReport()
 
     @contextmanager
     def stop_requests(self) -> Iterator["SimpleQueue[None]"]:
@@ -101,7 +107,7 @@ class Lifecycle:
                     # A late Ctrl-C ends the process as a late SIGTERM does, rather than raise inside some exit hook.
                     atexit.register(signal.signal, signal.SIGINT, signal.SIG_DFL)
 
-    def _stop_after_failure(self, instance: Instance) -> None:
+    def _stop_after_failure(self, instance: "Instance") -> None:
         """The failure may come before `start` has returned."""
         if not self.failed:
             self.failed = True

@@ -5,12 +5,11 @@ from contextlib import asynccontextmanager, suppress
 from queue import Empty
 from typing import Self
 
+from tocsin import ops
 from tocsin._util.aio import awaitable, awaiting_loop
 from tocsin.errors import TocsinError
 from tocsin.handlers.context import current_attempt
 from tocsin.model.records import Health, Run
-from tocsin.ops.health import health as read_health
-from tocsin.ops.health import without_store
 from tocsin.scheduler.base import Base
 from tocsin.scheduler.lifecycle import EXIT_ON_FAILURE
 
@@ -54,9 +53,9 @@ class LifecycleCalls(Base):
         """What is wrong with the store, the instances, the jobs or this process's own instance. It never raises."""
         own = self._runtime.lifecycle.report()
         try:
-            return self._runtime.backend.store.read(lambda db: read_health(db, own))
+            return self._runtime.backend.store.read(lambda db: ops.health.health(db, own))
         except TocsinError as error:
-            return without_store(str(error), own)
+            return ops.health.without_store(str(error), own)
 
     def __enter__(self) -> Self:
         self.start()

@@ -6,17 +6,17 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from typing import Any
 
+from tocsin import ops
 from tocsin._util.aio import awaitable, in_thread
 from tocsin._util.outages import Poller
 from tocsin.errors import BadInput, short_repr
 from tocsin.model.records import Run
-from tocsin.ops import logs
 from tocsin.scheduler import checks
 from tocsin.scheduler.base import Base, runtime_of
 
 FOLLOW_SECONDS = 0.25
 
-Reader = Callable[[str | None], logs.LogPage]
+Reader = Callable[[str | None], "ops.logs.LogPage"]
 
 
 class LogCalls(Base):
@@ -39,15 +39,15 @@ class LogCalls(Base):
     logs.coroutine = _logs
 
 
-def read_page(app: Base, run_id: object, attempt: object, after: str | None) -> logs.LogPage:
+def read_page(app: Base, run_id: object, attempt: object, after: str | None) -> "ops.logs.LogPage":
     """`after` is the `next` of the page before. A page that `is_private` is for operators only."""
     if attempt is not None and (type(attempt) is not int or not 0 < attempt < 10**9):
         raise BadInput(f"bad attempt {short_repr(attempt)}: give a whole number, 1 or more")
     number = checks.run_number(run_id)
-    return runtime_of(app).backend.read(partial(logs.read, run_id=number, attempt=attempt, after=after))
+    return runtime_of(app).backend.read(partial(ops.logs.read, run_id=number, attempt=attempt, after=after))
 
 
-def _pieces(read: Reader, page: logs.LogPage, follow: bool) -> Iterator[str]:
+def _pieces(read: Reader, page: "ops.logs.LogPage", follow: bool) -> Iterator[str]:
     poller = Poller()
     while True:
         if page.text:
@@ -59,7 +59,7 @@ def _pieces(read: Reader, page: logs.LogPage, follow: bool) -> Iterator[str]:
         page = _next_page(poller, read, page) if follow else read(page.next)
 
 
-async def _follow(read: Reader, page: logs.LogPage) -> AsyncIterator[str]:
+async def _follow(read: Reader, page: "ops.logs.LogPage") -> AsyncIterator[str]:
     poller = Poller()
     while True:
         if page.text:
@@ -70,5 +70,5 @@ async def _follow(read: Reader, page: logs.LogPage) -> AsyncIterator[str]:
         page = await in_thread(partial(_next_page, poller, read, page))
 
 
-def _next_page(poller: Poller, read: Reader, page: logs.LogPage) -> logs.LogPage:
+def _next_page(poller: Poller, read: Reader, page: "ops.logs.LogPage") -> "ops.logs.LogPage":
     return poller.poll(partial(read, page.next), page._replace(text="", has_more=False, has_ended=False))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from tocsin import ops
 from tocsin._util.aio import awaitable
 from tocsin._util.times import Duration, Instant
 from tocsin.errors import BadInput, NotFound, short_repr
@@ -10,7 +11,6 @@ from tocsin.handlers.tasks import AnyTask, task_name
 from tocsin.model.hosts import check_host
 from tocsin.model.pauses import RESTORED
 from tocsin.model.queues import check_name
-from tocsin.ops import each_host, holds, pauses, queries
 from tocsin.rules.jobs import EVERYTHING, HOLDERS, OPERATOR
 from tocsin.scheduler import checks
 from tocsin.scheduler.base import Base
@@ -40,11 +40,11 @@ class PauseCalls(Base):
         """
         terms = checks.terms(self._runtime, actor, reason, until)
         if held := self._held(name, group, queue, task, host):
-            self._backend.transact(partial(holds.pause, kind=held[0], name=held[1], terms=terms))
+            self._backend.transact(partial(ops.holds.pause, kind=held[0], name=held[1], terms=terms))
         elif name is not None:
-            self._backend.transact(partial(each_host.pause, name=job_name(name), terms=terms))
+            self._backend.transact(partial(ops.each_host.pause, name=job_name(name), terms=terms))
         else:
-            self._each(self._in_group(group), partial(pauses.pause, holder=OPERATOR, terms=terms, group=group))
+            self._each(self._in_group(group), partial(ops.pauses.pause, holder=OPERATOR, terms=terms, group=group))
 
     @awaitable
     def resume(
@@ -59,11 +59,11 @@ class PauseCalls(Base):
     ) -> None:
         """Undo `pause`. For a job it lifts every pause, and its `misfire` says what becomes of the time between."""
         if held := self._held(name, group, queue, task, host):
-            self._backend.transact(partial(holds.resume, kind=held[0], name=held[1], actor=actor))
+            self._backend.transact(partial(ops.holds.resume, kind=held[0], name=held[1], actor=actor))
         elif name is not None:
-            self._backend.transact(partial(each_host.resume, name=job_name(name), actor=actor))
+            self._backend.transact(partial(ops.each_host.resume, name=job_name(name), actor=actor))
         else:
-            self._each(self._in_group(group), partial(pauses.resume, holders=HOLDERS, actor=actor, group=group))
+            self._each(self._in_group(group), partial(ops.pauses.resume, holders=HOLDERS, actor=actor, group=group))
 
     @awaitable
     def pause_all(
@@ -71,16 +71,22 @@ class PauseCalls(Base):
     ) -> None:
         """Pause every job, also those that are defined later, until `resume_all` or `until`."""
         terms = checks.terms(self._runtime, actor, reason, until)
-        self._backend.transact(partial(pauses.keep_for_later, key=pauses.ALL_PAUSED, holder=EVERYTHING, terms=terms))
-        self._each(self._backend.read(queries.job_names), partial(pauses.pause, holder=EVERYTHING, terms=terms))
+        self._backend.transact(
+            partial(ops.pauses.keep_for_later, key=ops.pauses.ALL_PAUSED, holder=EVERYTHING, terms=terms)
+        )
+        self._each(self._backend.read(ops.queries.job_names), partial(ops.pauses.pause, holder=EVERYTHING, terms=terms))
 
     @awaitable
     def resume_all(self, *, actor: str | None = None) -> None:
         """Undo `pause_all`, and the hold on a restored store. A job that was also paused by itself stays paused."""
         checks.terms(self._runtime, actor)  # before the first of several transactions, to leave nothing half done
-        self._backend.transact(partial(pauses.keep_for_later, key=pauses.ALL_PAUSED, holder=EVERYTHING, terms=None))
-        self._each(self._backend.read(queries.job_names), partial(pauses.resume, holders=[EVERYTHING], actor=actor))
-        self._backend.transact(partial(holds.resume, kind=RESTORED[0], name=RESTORED[1], actor=actor))
+        self._backend.transact(
+            partial(ops.pauses.keep_for_later, key=ops.pauses.ALL_PAUSED, holder=EVERYTHING, terms=None)
+        )
+        self._each(
+            self._backend.read(ops.queries.job_names), partial(ops.pauses.resume, holders=[EVERYTHING], actor=actor)
+        )
+        self._backend.transact(partial(ops.holds.resume, kind=RESTORED[0], name=RESTORED[1], actor=actor))
 
     def _held(self, name: object, group: object, queue: object, task: object, host: object) -> tuple[str, str] | None:
         """The kind and name of what is to be paused or resumed, unless that is jobs."""
@@ -93,7 +99,7 @@ class PauseCalls(Base):
         return None if host is None else ("host", check_host(host))
 
     def _in_group(self, group: str | None) -> list[str]:
-        names = self._backend.read(partial(queries.job_names, group=checks.name(group, "group")))
+        names = self._backend.read(partial(ops.queries.job_names, group=checks.name(group, "group")))
         if not names:
             raise NotFound(f"there is no job in a group named {short_repr(group)}")
         return names

@@ -7,6 +7,7 @@ from functools import partial
 from math import inf
 from typing import Any, Protocol, cast
 
+from tocsin import ops
 from tocsin._util.aio import awaitable
 from tocsin._util.log import log
 from tocsin._util.times import Duration, Instant, parse_duration
@@ -20,9 +21,6 @@ from tocsin.model.policy import load_policy, options_text
 from tocsin.model.records import Result, Run, TaskInfo, run_record
 from tocsin.model.retry import Retry
 from tocsin.model.rows import FINISHED, dumps, loads
-from tocsin.ops import queries, retry, runs
-from tocsin.ops.enqueue import enqueue, enqueue_audited
-from tocsin.ops.health import dismiss
 from tocsin.scheduler import checks
 from tocsin.scheduler.base import Base
 
@@ -108,13 +106,15 @@ class RunCalls(Base):
     def cancel(self, run_id: int | Run, *, actor: str | None = None, connection: object = None) -> Run:
         """A run that is going is told to stop, and shows as running until it has."""
         return run_record(
-            self._backend.transact(partial(runs.cancel, run_id=checks.run_number(run_id), actor=actor), connection)
+            self._backend.transact(partial(ops.runs.cancel, run_id=checks.run_number(run_id), actor=actor), connection)
         )
 
     @awaitable
     def dismiss(self, run_id: int | Run, *, actor: str | None = None) -> Run:
         """End the warning about a failed or dropped run, and the earlier ones of its job or task."""
-        return run_record(self._backend.transact(partial(dismiss, run_id=checks.run_number(run_id), actor=actor)))
+        return run_record(
+            self._backend.transact(partial(ops.health.dismiss, run_id=checks.run_number(run_id), actor=actor))
+        )
 
     @awaitable
     def retry(
@@ -131,7 +131,7 @@ class RunCalls(Base):
         """
         if from_step is not None and type(from_step) not in (str, int):
             raise BadInput(f"bad from_step {short_repr(from_step)}: give a step's name or position")
-        use_case = partial(retry.retry, run_id=checks.run_number(run_id), actor=actor, from_step=from_step)
+        use_case = partial(ops.retry.retry, run_id=checks.run_number(run_id), actor=actor, from_step=from_step)
         return run_record(self._backend.transact(use_case, connection))
 
     @awaitable
@@ -150,7 +150,11 @@ class RunCalls(Base):
         return run_record(
             self._backend.transact(
                 partial(
-                    runs.provide, run_id=number, values=plain, question=checks.name(question, "question"), actor=actor
+                    ops.runs.provide,
+                    run_id=number,
+                    values=plain,
+                    question=checks.name(question, "question"),
+                    actor=actor,
                 ),
                 connection,
             )
@@ -176,12 +180,12 @@ class RunCalls(Base):
     @_typed_get
     @awaitable
     def get_run(self, run_id: int | Run) -> Run:
-        return run_record(self._backend.read(partial(queries.run, run_id=checks.run_number(run_id))))
+        return run_record(self._backend.read(partial(ops.queries.run, run_id=checks.run_number(run_id))))
 
     @awaitable
     def tasks(self) -> list[TaskInfo]:
         """The tasks that programs have published in the store, with the JSON Schema of their arguments."""
-        rows = self._backend.read(queries.published_tasks)
+        rows = self._backend.read(ops.queries.published_tasks)
         return [TaskInfo(row.name, loads(row.args_schema, {}), loads(row.policy, {})) for row in rows]
 
     def _enqueue(
@@ -214,7 +218,7 @@ class RunCalls(Base):
         if local is not None:
             known = load_policy(options_text((settings.defaults or {}) | local.options)), local.arguments.schema
         use_case = partial(
-            enqueue if actor is None else partial(enqueue_audited, actor=actor),
+            ops.enqueue.enqueue if actor is None else partial(ops.enqueue.enqueue_audited, actor=actor),
             task=name,
             args=texts,
             placement=placement,

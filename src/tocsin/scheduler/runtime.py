@@ -2,15 +2,13 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tocsin._util.aio import awaiting_loop
 from tocsin.config.configuration import Configuration, creation_hooks
 from tocsin.config.entry import modules_being_imported
 from tocsin.engine.catalog import Authorize
 from tocsin.engine.events import EventPublisher
-from tocsin.engine.instance import EngineInputs
-from tocsin.engine.ticker import Ticker, needs_instance, prune
 from tocsin.errors import Conflict
 from tocsin.guard.limits import Limits
 from tocsin.guard.refusals import Denials
@@ -26,6 +24,10 @@ from tocsin.scheduler.declarations import Declarations
 from tocsin.scheduler.lifecycle import Lifecycle
 from tocsin.store.clock import Clock
 from tocsin.store.framework import Framework
+
+if TYPE_CHECKING:
+    from tocsin.engine.instance import EngineInputs
+    from tocsin.engine.ticker import Ticker
 
 
 class Runtime:
@@ -82,6 +84,8 @@ class Runtime:
         self.configuration.override(**settings)
 
     def tick(self) -> list[Run]:
+        from tocsin.engine.ticker import needs_instance, prune
+
         if self.backend.has_ticked and not self.is_started and not needs_instance(self._inputs()):
             prune(self.backend.transactions, self.settings)
             self.lifecycle.failed = False
@@ -93,8 +97,10 @@ class Runtime:
         self.lifecycle.failed = ticker.failed
         return ran
 
-    def ticker(self) -> Ticker:
+    def ticker(self) -> "Ticker":
         """The first one counts as this scheduler's start, for `run_on_start`."""
+        from tocsin.engine.ticker import Ticker
+
         if self.is_started:
             raise Conflict("tick() is for a scheduler that is not started; this one is already running by itself")
         starting, self.backend.has_ticked = not self.backend.has_ticked, True
@@ -113,7 +119,9 @@ class Runtime:
         own_engine = self.configuration.engine and self.backend.sandbox is None and store != "memory"
         return {**self.settings.given, "store": None if own_engine else store, "namespace": namespace, "enabled": False}
 
-    def _inputs(self) -> EngineInputs:
+    def _inputs(self) -> "EngineInputs":
+        from tocsin.engine.instance import EngineInputs
+
         catalog = self.declarations.catalog_to_run
         return EngineInputs(
             self, self.backend.transactions, catalog, self.events, self._authorize, self.declarations.findings

@@ -4,18 +4,20 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
-from typing import Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
+from tocsin import ops
 from tocsin._util.aio import awaitable
 from tocsin._util.times import Duration, Instant, parse_instant, parse_zone, to_micros
 from tocsin.errors import BadInput, Conflict, NotFound, unknown
 from tocsin.handlers.tasks import AnyTask, task_name
 from tocsin.model.records import RUN_STATES, Run, RunState, run_record
-from tocsin.ops import bulk, queries
 from tocsin.scheduler import checks
 from tocsin.scheduler.base import Base
 from tocsin.scheduler.runtime import Runtime
-from tocsin.store.runs import RunFilter
+
+if TYPE_CHECKING:
+    from tocsin.store.runs import RunFilter
 
 
 class Filters(TypedDict, total=False):
@@ -61,7 +63,7 @@ class SearchCalls(Base):
         by_time = isinstance(before, datetime) or (isinstance(before, str) and not before.strip().isdigit())
         zone = parse_zone(self._runtime.settings.tz)
         query = partial(
-            queries.run_listing,
+            ops.queries.run_listing,
             wanted=run_filter(self._runtime, {**given, "since": since, "until": until, "search": search}),
             before_time=to_micros(parse_instant(before, zone, "before")) if by_time else None,
             before_run=None if before is None or by_time else checks.run_number(before),
@@ -72,18 +74,20 @@ class SearchCalls(Base):
     @awaitable
     def retry_many(self, *, dry_run: bool = False, actor: str | None = None, **filters: Unpack[Filters]) -> int:
         """Retry the failed, cancelled and skipped runs that match and can be retried. Returns how many."""
-        return self._change_many(bulk.RETRY, filters, dry_run, actor)
+        return self._change_many(ops.bulk.RETRY, filters, dry_run, actor)
 
     @awaitable
     def cancel_many(self, *, dry_run: bool = False, actor: str | None = None, **filters: Unpack[Filters]) -> int:
         """Cancel the unfinished runs that match, planned ones included. Returns how many."""
-        return self._change_many(bulk.CANCEL, filters, dry_run, actor)
+        return self._change_many(ops.bulk.CANCEL, filters, dry_run, actor)
 
-    def _change_many(self, action: bulk.Action, filters: Mapping[str, Any], dry_run: bool, actor: str | None) -> int:
+    def _change_many(
+        self, action: "ops.bulk.Action", filters: Mapping[str, Any], dry_run: bool, actor: str | None
+    ) -> int:
         for name in filters.keys() - Filters.__annotations__.keys():
             raise BadInput(unknown("filter", name, Filters.__annotations__))
         wanted = run_filter(self._runtime, filters)
-        if wanted == RunFilter():
+        if wanted == run_filter(self._runtime, {}):
             raise BadInput(f"{action.name} needs at least one filter, such as a task or a state")
         found = [] if dry_run else self._backend.read(partial(action.find, wanted=wanted))
         total = self._backend.read(partial(action.count_all, wanted=wanted)) if dry_run else len(found)
@@ -92,15 +96,17 @@ class SearchCalls(Base):
         if not found:
             return total
         # First, so that a call that is cut short is on record too.
-        self._backend.transact(partial(bulk.audit, action=action, wanted=wanted, count=total, actor=actor))
+        self._backend.transact(partial(ops.bulk.audit, action=action, wanted=wanted, count=total, actor=actor))
         count = 0
-        for ids in bulk.batches(found):
+        for ids in ops.bulk.batches(found):
             with suppress(Conflict, NotFound):  # of a run that goes alone
-                count += self._backend.transact(partial(bulk.change, action=action, wanted=wanted, ids=ids))
+                count += self._backend.transact(partial(ops.bulk.change, action=action, wanted=wanted, ids=ids))
         return count
 
 
-def run_filter(runtime: Runtime, given: Mapping[str, Any]) -> RunFilter:
+def run_filter(runtime: Runtime, given: Mapping[str, Any]) -> "RunFilter":
+    from tocsin.store.runs import RunFilter
+
     task, parent, search = given.get("task"), given.get("parent"), given.get("search")
     return RunFilter(
         job=checks.job_filter(given.get("job")),

@@ -4,11 +4,11 @@ from functools import partial
 
 from pydantic_core import to_jsonable_python
 
+from tocsin import ops
 from tocsin._util.aio import awaitable
 from tocsin.errors import BadInput
 from tocsin.model.records import Run
 from tocsin.model.steps import Step
-from tocsin.ops import messages, steps
 from tocsin.scheduler import checks
 from tocsin.scheduler.base import Base
 
@@ -17,7 +17,7 @@ class StepCalls(Base):
     @awaitable
     def steps(self, run_id: int | Run) -> list[Step]:
         """A run's stored steps, in the order in which it began them. Those with `waits_for` are what it waits for."""
-        return self._backend.read(partial(steps.listing, run_id=checks.run_number(run_id)))
+        return self._backend.read(partial(ops.steps.listing, run_id=checks.run_number(run_id)))
 
     @awaitable
     def send(
@@ -37,4 +37,6 @@ class StepCalls(Base):
         except (ValueError, TypeError) as error:
             raise BadInput(f"the message on {topic!r} is not JSON: {error}") from None
         text = sizes.json(plain, f"the message on {topic!r}")
-        return self._backend.transact(partial(messages.send, topic=topic, value=text, key=key, actor=actor), connection)
+        return self._backend.transact(
+            partial(ops.messages.send, topic=topic, value=text, key=key, actor=actor), connection
+        )

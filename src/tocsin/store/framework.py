@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sqlalchemy import URL
+if TYPE_CHECKING:
+    from sqlalchemy import URL
 
-from tocsin.store.dialects.server import Options
+    from tocsin.store.dialects.server import Options
 
 
 class FrameworkTransaction(NamedTuple):
@@ -21,7 +22,9 @@ class Framework(ABC):
     """Given as a scheduler's `store`."""
 
     @property
-    def url(self) -> URL:
+    def url(self) -> "URL":
+        from sqlalchemy import URL
+
         return URL.create(**self.address())
 
     @abstractmethod
@@ -29,7 +32,7 @@ class Framework(ABC):
         """The parts of a URL. For a server they only name it in messages."""
 
     @abstractmethod
-    def options(self) -> Options:
+    def options(self) -> "Options":
         """How the framework's driver connects to a server."""
 
     @abstractmethod

@@ -18,7 +18,7 @@ from starlette.responses import Response
 from tocsin._util.secrets import process_secrets
 from tocsin._util.sizes import one_line
 from tocsin.errors import StoreError, short_repr
-from tocsin.guard import Caller
+from tocsin.guard.caller import Caller
 from tocsin.scheduler.receipts import Receipts
 
 Answer = str | Caller | None

@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
 from tocsin.errors import BadArguments, BadInput, BadSchedule, Conflict, InThePast, NotFound, StoreError, TooLarge
-from tocsin.guard import Refused
+from tocsin.guard.refusals import Refused
 from tocsin.web.access import inner_path, is_page
 from tocsin.web.rendering import link, page_of_form, render
 
