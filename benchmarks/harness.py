@@ -36,7 +36,7 @@ def as_release_1_0(folder):
 
 def once(contender, measure, database, **options):
     """What the measure printed, as text."""
-    python = peers_python() if contender in ("apscheduler", "huey", "pgqueuer") else sys.executable
+    python = peers_python() if contender in ("apscheduler", "dbos", "huey", "pgqueuer") else sys.executable
     with tempfile.TemporaryDirectory() as folder, fresh_database(database, folder) as url:
         module, variables = ("tocsin", as_release_1_0(folder)) if contender == "release_1_0" else (contender, None)
         arguments = command(module, measure, url, *(f"{name}={value}" for name, value in options.items()))

@@ -38,3 +38,18 @@ def test_order_approval():
         assert app.tick()[0].state == "awaiting_input"
         app.provide(run.id, {"approved": True})
         assert app.tick()[0].result["status"] == "shipped"
+
+
+def test_order_saga(capsys):
+    app = example("order_saga.py")
+    with sandbox(app):
+        runs = [app.enqueue("checkout", {"order": order}) for order in (7, 8, 13)]
+        app.send("packed:7", {"parcel": "AB123"})
+        simulate(app, "4d")
+        assert [app.get_run(run).result for run in runs] == ["AB123", None, None]
+        assert [[step.name for step in app.steps(run)][2:] for run in runs] == [
+            ["receive packed:7", "sleep", "ask_for_review"],
+            ["receive packed:8", "refund", "release"],
+            ["release"],
+        ]
+    assert capsys.readouterr().out.count("refunded") == 1

@@ -21,6 +21,7 @@ from tocsin.cli import (
     run_logs,
     running,
     showing,
+    steps,
     web,
 )
 from tocsin.cli.completing import with_names
@@ -97,6 +98,7 @@ for command in (
     run_changes.dismiss,
     job_changes.backfill,
     run_changes.provide,
+    steps.send,
     job_changes.approve,
     job_changes.reject,
     listing.audit,

@@ -34,6 +34,9 @@ def retry(
     search: only.Search = None,
     parent: only.Parent = None,
     dry_run: DryRun = False,
+    from_step: Annotated[
+        str | None, Option(metavar="NAME|POSITION", help="Discard this step and all later ones, to run them again.")
+    ] = None,
     wait: Wait = False,
     as_json: options.Json = False,
     actor: options.Actor = None,
@@ -42,9 +45,9 @@ def retry(
     filters = {"job": job, "task": task, "state": state, "queue": queue, "tag": tag, "key": key, "host": host}
     filters = _chosen(run_id, dry_run, **filters, since=since, until=until, search=search, parent=parent)
     if run_id is not None:
-        report(app, app.retry(run_id, actor=who(actor)), as_json, wait)
-    elif wait:
-        raise BadInput("--wait goes with one run's id")
+        report(app, app.retry(run_id, from_step, actor=who(actor)), as_json, wait)
+    elif wait or from_step is not None:
+        raise BadInput(f"{'--wait' if wait else '--from-step'} goes with one run's id")
     else:
         _change_many(app.retry_many, ("retry", "Retried"), filters, dry_run, as_json, actor)
 

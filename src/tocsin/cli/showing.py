@@ -10,6 +10,7 @@ from typer import Argument
 from tocsin.cli import options
 from tocsin.cli.listing import say_runs, took
 from tocsin.cli.output import say, say_json, say_table, state, when
+from tocsin.cli.steps import say_steps
 from tocsin.cli.targets import queries
 from tocsin.errors import Conflict, NotFound
 
@@ -26,12 +27,13 @@ def show(
     what: Annotated[str, Argument(metavar="RUN_ID|JOB", help="A run, or a job for its latest started run.")],
     as_json: options.Json = False,
 ) -> None:
-    """Show a run with its errors, output, checkpoint and result."""
+    """Show a run with its steps, errors, output, checkpoint and result."""
     from tocsin.model import records
 
     run = find_run(app, what)
+    steps = app.steps(run)
     if as_json:
-        say_json(records.as_json(run))
+        say_json(records.as_json(run) | ({"steps": [*map(records.as_json, steps)]} if steps else {}))
         return
     zone = queries(app).settings.tz
     with suppress(NotFound):  # history outlives a job
@@ -52,6 +54,10 @@ def show(
                 for one in run.starts
             ),
         )
+    if steps:
+        say_steps(steps, zone)
+    for step in [step for step in steps if step.waits_for and step.error][:1]:
+        _say_section(f"Last error of step {step.position}", step.error or "")
     for number, error in enumerate(run.errors, 1):
         _say_section(f"Error {number} of {len(run.errors)}", error)
     if run.output:

@@ -40,15 +40,15 @@ def plan(work: UnitOfWork, run: RunRow, from_step: str | int | None) -> Rewind:
 
 
 def _find(run: RunRow, every: list[StepRow], current: list[StepRow], wanted: str | int) -> StepRow:
-    found = [step for step in current if wanted in (step.name, step.position)]
+    found = [step for step in current if str(wanted) in (step.name, str(step.position))]
     if len(found) > 1:
         positions = ", ".join(str(step.position) for step in found[:20]) + ", …" * (len(found) > 20)
         raise BadInput(f"run {run.id} has several steps named {short_repr(wanted)}: give a position ({positions})")
     if found:
         return found[0]
-    if any(wanted in (step.name, step.position) for step in every):
+    if any(str(wanted) in (step.name, str(step.position)) for step in every):
         raise Conflict(f"run {run.id} has left step {short_repr(wanted)} behind, with a Continue, Await or transition")
-    if isinstance(wanted, int):
+    if str(wanted).isdigit():
         raise BadInput(f"run {run.id} has no step at position {wanted}")
     raise BadInput(f"run {run.id} has an {unknown('step', wanted, {step.name for step in current})}")
 

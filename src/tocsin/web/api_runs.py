@@ -7,10 +7,24 @@ from fastapi import APIRouter, Body, Request, Response
 
 from tocsin.guard.answers import Status
 from tocsin.model.records import Instance, Run, TaskInfo
+from tocsin.model.steps import Step
 from tocsin.scheduler import checks
 from tocsin.scheduler.log_calls import read_page
 from tocsin.scheduler.queries import Queries
-from tocsin.web.api_shapes import Count, Health, Limit, NewRun, RunFilters, many, one, only, page
+from tocsin.web.api_shapes import (
+    Count,
+    Health,
+    Limit,
+    NewMessage,
+    NewRun,
+    Retrying,
+    RunFilters,
+    Sent,
+    many,
+    one,
+    only,
+    page,
+)
 from tocsin.web.masking import visible_to
 from tocsin.web.parameters import App, Operator, Who
 from tocsin.web.problems import Problem
@@ -100,14 +114,20 @@ def get_logs(app: App, who: Who, run_id: int, attempt: int | None = None, after:
     return one(Log(found.text, found.next, found.has_more, found.has_ended))
 
 
+@router.get("/runs/{run_id}/steps", response_model=list[Step])
+def list_steps(app: App, run_id: int) -> Response:
+    """In the order in which the run began them. Those with `waits_for` are what it waits for."""
+    return many(app.steps(run_id))
+
+
 @router.post("/runs/{run_id}/cancel", response_model=Run)
 def cancel_run(app: App, who: Who, run_id: int) -> Response:
     return one(app.cancel(run_id, actor=who.actor))
 
 
 @router.post("/runs/{run_id}/retry", response_model=Run)
-def retry_run(app: App, who: Who, run_id: int) -> Response:
-    return one(app.retry(run_id, actor=who.actor))
+def retry_run(app: App, who: Who, run_id: int, body: Retrying | None = None) -> Response:
+    return one(app.retry(run_id, None if body is None else body.from_step, actor=who.actor))
 
 
 @router.post("/runs/{run_id}/dismiss", response_model=Run)
@@ -122,6 +142,12 @@ def provide_input(
 ) -> Response:
     """The body is the awaited input, as the run's `fields` describes it. Give its `question` too."""
     return one(app.provide(run_id, values, question=question, actor=who.actor))
+
+
+@router.post("/messages")
+def send_message(app: App, who: Operator, body: NewMessage) -> Sent:
+    """For one run's `current().receive`. It is kept until a run asks for it."""
+    return Sent(sent=app.send(actor=who.actor, **dict(body)))
 
 
 @router.get("/tasks", response_model=list[TaskInfo])

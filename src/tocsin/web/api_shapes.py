@@ -72,6 +72,20 @@ class NewRun(_Body):
     max_wait: Duration | None = None
 
 
+class NewMessage(_Body):
+    topic: str
+    value: Any = None
+    key: str | None = Field(None, description="A message is dropped if its topic has had this key.")
+
+
+class Sent(BaseModel):
+    sent: bool
+
+
+class Retrying(_Body):
+    from_step: str | int | None = Field(None, description="A name or a position. It and all later steps run again.")
+
+
 class Backfill(_Body):
     start: Instant
     end: Instant
