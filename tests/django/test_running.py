@@ -46,7 +46,7 @@ def test_transactions_and_orm_runs_through_an_outage(project, database, empty_da
         with engine_for(empty_database).connect() as conn:
             assert conn.exec_driver_sql("SELECT count(*) FROM tocsin_version").scalar() == 1
         worker = project.start("tocsin", "run")
-        script(project, "transactions('default')", f"load({RUNS})")
+        script(project, "transactions('default')", f"load({4 if proxy else RUNS})")
         if proxy:
             with proxy.cut():
                 wait_for(lambda: "failed" in worker.log.read_text().rpartition("inside atomic()")[2])

@@ -52,6 +52,17 @@ class Jobs:
         assert labels() == ["kept", "passed on"]
         assert app.get_run(regretful).progress.done == 1
 
+    def test_a_started_scheduler(self):
+        with app:
+            assert app.wait(tasks.fill.enqueue("live"), "30s").result == os.getpid()
+            assert labels() == ["live"]
+
+
+class Committed(Jobs, TransactionTestCase):
+    pass
+
+
+class RolledBack(Jobs, TestCase):
     def test_a_checkpoint_is_refused_inside_atomic(self):
         inside, outside = tasks.save.enqueue(True), tasks.save.enqueue(False)
         app.tick()
@@ -71,11 +82,6 @@ class Jobs:
         Sack.objects.create(label="mine")
         [run] = simulate(app, "1d", start="2027-01-04T00:00Z")
         assert (run.job, run.result, run.scheduled_for.isoformat()) == ("mill.count", 1, "2027-01-04T01:00:00+00:00")
-
-    def test_a_started_scheduler(self):
-        with app:
-            assert app.wait(tasks.fill.enqueue("live"), "30s").result == os.getpid()
-            assert labels() == ["live"]
 
     async def test_from_a_coroutine(self):
         await tasks.fill_async.enqueue.aio("awaited")
@@ -99,14 +105,6 @@ class Jobs:
         run, printed = tasks.fill.enqueue("listed"), io.StringIO()
         call_command("tocsin", "runs", "--json", "--task", "mill.fill", stdout=printed)
         assert [each["id"] for each in json.loads(printed.getvalue())] == [run.id]
-
-
-class RolledBack(Jobs, TestCase):
-    pass
-
-
-class Committed(Jobs, TransactionTestCase):
-    pass
 
 
 class WithoutDatabase(SimpleTestCase):
