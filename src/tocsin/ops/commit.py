@@ -125,7 +125,7 @@ def _close(work: UnitOfWork, run: RunRow) -> None:
         run.note(variables=None, answers=None)
     if policy.retention is not None and policy.retention != work.policy(run.task, None).retention:
         run.keep_until = work.now + micros(policy.retention)
-    if run.notes_json is not None and "fields" in run.notes:
+    if run.notes_json is not None and '"fields"' in run.notes_json:
         run.note(fields=None)
 
 
