@@ -27,6 +27,7 @@ TARGET_MS = 200
 HOUR = 3_600_000_000
 BUSY = "job-100000"  # has a tenth of all runs
 LOGGED = 600_000  # has a log of 16 MB, in colour
+STEPPED = 700_000  # has 10,000 steps
 PAGES = [
     "/",
     "/?window=7d",
@@ -78,6 +79,7 @@ PAGES = [
     "/runs?host=nowhere&state=succeeded",
     "/runs/500000",
     f"/runs/{LOGGED}",
+    f"/runs/{STEPPED}",
     "/queues",
     "/pause?kind=queue&name=default",
     "/tasks",
@@ -180,6 +182,7 @@ def _statements(now: int) -> list[str]:
         reason="CASE i % 53 WHEN 1 THEN 'ConnectionError: the bank did not answer' WHEN 2 THEN 'missed' END",
         dedupe_key="CASE WHEN i % 100 = 0 THEN 'order-' || i END",
         queue="CASE WHEN i % 20 = 1 THEN 'mail' ELSE 'default' END",
+        steps=f"CASE WHEN i + 1 = {STEPPED} THEN 10000 END",
         attempt=1,
         missed=0,
         **dict.fromkeys(["due_at", "scheduled_for", "listed_at"], past),
@@ -195,7 +198,17 @@ def _statements(now: int) -> list[str]:
     piece = "".join(f"\x1b[32mok\x1b[0m copied file {line:06} to the archive\n" for line in range(350))
     span = {"start_byte": f"i * {len(piece)}", "end_byte": f"(i + 1) * {len(piece)}"}
     log = _insert("logs", 1000, run_id=LOGGED, attempt=1, is_private=0, content=f"'{piece}'", **span)
-    return [jobs, planned, finished, tags, log, _insert("audit", JOBS, at=began, action="'add'", job=job(shuffled))]
+    ended = {"kind": "'step'", "name": "'copy'", "state": "'succeeded'", "started_at": now, "finished_at": now}
+    steps = _insert("steps", 10_000, run_id=STEPPED, position="i + 1", number="i + 1", attempts=1, result=args, **ended)
+    return [
+        jobs,
+        planned,
+        finished,
+        tags,
+        log,
+        steps,
+        _insert("audit", JOBS, at=began, action="'add'", job=job(shuffled)),
+    ]
 
 
 def scheduler(url: str) -> Scheduler:

@@ -1,6 +1,7 @@
 """The main journeys in Chromium, standalone and mounted under a prefix."""
 
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from fastapi import FastAPI
@@ -8,7 +9,10 @@ from playwright.sync_api import expect, sync_playwright
 from starlette.responses import HTMLResponse
 
 from tests.services import program
+from tests.support import wait_for
 from tests.web.shop import TOKEN, form_pages_of, pages_of, served
+from tocsin import Fail, current, step
+from tocsin.actions import Shell
 
 both_ways = pytest.mark.parametrize("prefix", ["", "/ops/tocsin"])
 
@@ -143,6 +147,90 @@ def test_refreshing_keeps_what_is_typed_and_says_when_it_has_stopped(shop, page,
     page.route("**/runs/*", lambda route: route.fulfill(body='<div id="run" data-live>changed</div>'))
     refreshes_until(page, "Live")
     expect(page.get_by_role("textbox", name="comment")).to_have_value("half a sent")
+
+
+def test_a_log_is_followed_as_it_grows_unless_one_has_scrolled_up(app, page, address):
+    command = "seq 200; for part in one two; do until [ -e $part ]; do sleep 0.02; done; seq 50; echo part $part; done"
+    run = app.task(Shell(command), name="backup").enqueue()
+    log, distance = page.locator("#log pre"), "log => log.scrollHeight - log.scrollTop - log.clientHeight"
+    with app:
+        wait_for(lambda: app.logs(run))
+        page.goto(f"{address}/runs/{run.id}")
+        Path("one").touch()
+        refreshes_until(page, "part one")
+        assert log.evaluate(distance) < 4 < log.evaluate("log => log.scrollTop")
+        log.evaluate("log => log.scrollTop = 100")
+        Path("two").touch()
+        refreshes_until(page, "part two")
+        assert log.evaluate("log => log.scrollTop") == 100
+
+
+def test_searching_runs_and_retrying_a_selection_and_then_the_rest(app, page):
+    app.task(lambda: 1 / 0, name="sync", retry=1)
+    runs = [app.enqueue("sync", tags=["customer:7"]).id for _ in range(3)]
+    app.tick()
+    press(page, "Runs", "link")
+    page.get_by_text("By time, tag").click()
+    page.get_by_label("Tag").fill("customer:7")
+    page.get_by_label("Search runs").fill("ZERO")
+    page.keyboard.press("Enter")
+    expect(page.locator("tbody tr")).to_have_count(3)
+    page.get_by_label("Select all").check()
+    page.get_by_label(f"Select run {runs[0]}").uncheck()
+    with page.expect_response("**/runs?*"):
+        page.clock.fast_forward(5000)
+    press(page, "Retry selected")
+    press(page, "Retry 2 runs")
+    shows(page, "Queued again")
+    assert [app.get_run(run).state for run in runs] == ["failed", "pending", "pending"]
+    press(page, "Retry all that match")
+    page.get_by_role("button", name="Retry 1 run").dblclick()
+    shows(page, "No run matches")
+    assert app.get_run(runs[0]).state == "pending"
+
+
+def test_pausing_a_queue_and_forgetting_a_host(make_app, app, clock, page):
+    other = make_app(clock=clock, host="web-2")
+    other.job("@daily", name="rotate", each_host=True)(lambda: None)
+    other.tick()
+    press(page, "Queues", "link")
+    press(page, "Pause", "link")
+    page.get_by_label("Reason").fill("a migration")
+    page.get_by_label("such as 4h").fill("4h")
+    press(page, "Pause")
+    shows(page, "resumes in 4h: a migration")
+    press(page, "Resume")
+    press(page, "Instances", "link")
+    press(page, "Forget")
+    press(page, "Forget it")
+    shows(page, "Forgotten.")
+    assert [entry.action for entry in app.audit(limit=4)] == ["forget", "retire", "resume", "pause"]
+
+
+def test_sending_a_message_and_retrying_from_a_step(app, page, address):
+    parcels = []
+
+    @step(retry=1)
+    def ship(parcel):
+        parcels.append(parcel)
+        if len(parcels) == 1:
+            raise Fail("no courier")
+
+    run = app.task(lambda: ship(current().receive("packed")), name="order").enqueue()
+    app.tick()
+    page.goto(f"{address}/runs/{run.id}")
+    page.get_by_role("combobox", name="Kind of message").select_option("text")
+    page.get_by_role("textbox", name="message").fill("box 7")
+    press(page, "Send the message")
+    shows(page, "Message sent")
+    app.tick()
+    refreshes_until(page, "no courier")
+    expect(page.locator("main")).not_to_contain_text("Message sent")
+    page.get_by_role("button", name="Retry from here").last.click()
+    press(page, "Retry from this step")
+    shows(page, "Queued again")
+    app.tick()
+    assert (app.get_run(run).state, parcels) == ("succeeded", ["box 7", "box 7"])
 
 
 def test_signing_out_and_in_and_the_theme(page):

@@ -42,9 +42,9 @@ def test_a_pause_shows_who_why_and_until_when(app, clock, client, client_as):
     app.task(lambda: None, name="<i>send", queue="<i>mail").enqueue()
     for path, kind, name in [("/queues", "queue", "<i>mail"), ("/tasks", "task", "<i>send")]:
         [form] = links(client.get(path), f"kind={kind}&amp;name=%3Ci")
-        assert "bad until" in words(refused := client.post(form, data={"until": "soon", "reason": "kept"}), 422)
+        assert "'30'" in words(refused := client.post(form, data={"for": "30", "reason": "kept"}), 422)
         assert 'value="kept"' in refused.text
-        page = client.post(form, data={"until": "4h", "reason": "<i>down"}, follow_redirects=True)
+        page = client.post(form, data={"for": "4h", "reason": "<i>down"}, follow_redirects=True)
         assert "Paused now by web, resumes in 4h : <i>down" in words(page) and "<i>" not in page.text
         assert "It is paused already" in words(client.get(form)) and app.tick() == []
         assert "Resume" not in words(client_as("reader").get(path)) and client_as("reader").get(form).status_code == 403

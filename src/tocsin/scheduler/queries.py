@@ -108,6 +108,9 @@ class Queries:
     def run(self, run_id: int) -> run_view.RunView:
         return self._read(lambda db: run_view.run_view(db, checks.run_number(run_id)))
 
+    def steps(self, run_id: int, through: int | None = None) -> run_view.Steps | None:
+        return self._read(lambda db: run_view.steps_of(db, checks.run_number(run_id), through))
+
     def end_of_log(self, run_id: int, attempt: int, size: int) -> logs.LogEnd:
         return self._read(lambda db: logs.read_end(db, run_id, attempt, size))
 

@@ -18,6 +18,11 @@ def of_run(db: Session, run_id: int, after: int = 0) -> list[StepRow]:
     return db.load(StepRow, query.order_by(steps.c.position))
 
 
+def at(db: Session, run_id: int, positions: Sequence[int]) -> list[StepRow]:
+    query = db.select(steps, steps.c.run_id == run_id, steps.c.position.in_(positions))
+    return db.load(StepRow, query.order_by(steps.c.position))
+
+
 def get(db: Session, run_id: int, position: int) -> StepRow | None:
     return next(iter(db.load(StepRow, db.select(steps, steps.c.run_id == run_id, steps.c.position == position))), None)
 

@@ -25,6 +25,7 @@ from tocsin.web import (
     pages,
     run_page,
     run_search,
+    run_steps,
     sessions,
     task_pages,
 )
@@ -67,14 +68,13 @@ def build(app: Scheduler, authenticator: Authenticator) -> FastAPI:
     for router in (
         pages.router,
         run_page.router,
-        run_search.router,
-        capacity_pages.router,
+        run_steps.router,
         changes.router,
         sessions.router,
         monitoring.router,
     ):
         web.include_router(router, include_in_schema=False)
-    for part in (job_page, job_editor, task_pages, approvals):
+    for part in (job_page, job_editor, task_pages, approvals, run_search, capacity_pages):
         for router in (part.pages, part.router):
             web.include_router(router, include_in_schema=False)
     web.router.routes.append(Route("/mcp", _Mcp(), methods=["POST"]))  # stateless, so it has no stream to GET

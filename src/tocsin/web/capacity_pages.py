@@ -3,13 +3,14 @@
 from functools import partial
 from typing import Any, Literal
 
-from fastapi import Request, Response
+from fastapi import APIRouter, Request, Response
 from pydantic import NonNegativeInt
 
 from tocsin.actions.notify import NOTIFIERS
 from tocsin.scheduler import checks
 from tocsin.scheduler.queries import Queries
 from tocsin.web.forms import Form, form_router
+from tocsin.web.option_fields import read_end
 from tocsin.web.parameters import App, Operator, Who
 from tocsin.web.rendering import redirect
 from tocsin.web.showing import paged, show
@@ -19,30 +20,30 @@ PAGE = 50
 Kind = Literal["queue", "task", "host"]
 _LISTS = {"queue": "/queues", "task": "/tasks", "host": "/instances"}
 
-router = form_router()
+pages, router = APIRouter(), form_router()
 
 
-@router.get("/queues")
+@pages.get("/queues")
 def queues(request: Request, app: App, after: str = "") -> Response:
     found = [queue for queue in Queries(app).queues() if queue.name > after]
     return show(request, app, "queues.html", queues=paged(found, PAGE), pools=Queries(app).pools())
 
 
-@router.get("/tasks")
+@pages.get("/tasks")
 def tasks(request: Request, app: App, after: str = "") -> Response:
     own = (task for task in app.tasks() if not task.name.startswith(NOTIFIERS))
     found = sorted((task for task in own if task.name > after), key=lambda task: task.name)
     return show(request, app, "tasks.html", tasks=paged(found, PAGE), standing=Queries(app).task_standing())
 
 
-@router.get("/instances")
+@pages.get("/instances")
 def instances(request: Request, app: App, skip: NonNegativeInt = 0, after: str = "") -> Response:
     found = sorted(Queries(app).instances(), key=lambda instance: not instance.live)
     hosts = paged([host for host in Queries(app).hosts() if host.name > after], PAGE)
     return show(request, app, "instances.html", hosts=hosts, instances=paged(found[skip:], PAGE), skip=skip + PAGE)
 
 
-@router.get("/pause")
+@pages.get("/pause")
 def ask_to_pause(request: Request, app: App, _: Operator, kind: Kind, name: str) -> Response:
     checks.name(name, kind)
     queries = Queries(app)
@@ -56,7 +57,7 @@ def ask_to_pause(request: Request, app: App, _: Operator, kind: Kind, name: str)
 def pause(request: Request, app: App, who: Who, form: Form, kind: Kind, name: str) -> Response:
     form.on_refusal(partial(ask_to_pause, request, app, who, kind, name))
     subject: dict[str, Any] = {kind: name}
-    app.pause(**subject, until=form.text("until"), reason=form.text("reason"), actor=who.actor)
+    app.pause(**subject, until=read_end(form, Queries(app).settings.tz), reason=form.text("reason"), actor=who.actor)
     return redirect(request, _LISTS[kind], did="hold")
 
 

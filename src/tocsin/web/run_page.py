@@ -7,6 +7,7 @@ from fastapi import APIRouter, Request, Response
 from starlette.responses import StreamingResponse
 
 from tocsin.actions.facts import KEPT_OUTPUT
+from tocsin.model.records import Run
 from tocsin.scheduler import Scheduler
 from tocsin.scheduler.log_calls import read_page
 from tocsin.scheduler.queries import Queries
@@ -17,12 +18,13 @@ from tocsin.web.showing import paged, show
 
 CHILDREN = 20
 SHOWN_LOG = 64 * 1024  # twice the largest piece, so that there is always one to show
+MESSAGE = {"properties": {"message": {}}, "required": ["message"], "additionalProperties": False}
 
 router = APIRouter()
 
 
 @router.get("/runs/{run_id}")
-def run(request: Request, app: App, run_id: int, attempt: int | None = None) -> Response:
+def run(request: Request, app: App, run_id: int, attempt: int | None = None, step: int | None = None) -> Response:
     view = Queries(app).run(run_id)
     return show(
         request,
@@ -31,9 +33,17 @@ def run(request: Request, app: App, run_id: int, attempt: int | None = None) -> 
         view=view,
         run=view.run,
         log=_log(app, run_id, view.logs, attempt),
+        steps=Queries(app).steps(run_id, step),
+        message=MESSAGE,
+        ending=ending(view.run),
         kept_output=KEPT_OUTPUT,
         children=paged(app.runs(parent=run_id, limit=CHILDREN + 1), CHILDREN),
     )
+
+
+def ending(run: Run) -> str:
+    """Differs each time that the run ends."""
+    return f"{len(run.starts)} {run.finished_at}"
 
 
 def _log(app: Scheduler, run_id: int, kept: list[int], asked: int | None) -> dict[str, Any] | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from fastapi import Depends, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 
 from tocsin._util.times import from_micros
 from tocsin.errors import BadInput, Conflict, NotFound, short_repr
@@ -24,7 +24,7 @@ Verb = Literal["retry", "cancel"]
 _TAKES = {"retry": ("failed", "skipped", "cancelled"), "cancel": ("pending", "running", "awaiting_input")}
 _GOES_ON = {"retry": "Each gets fresh attempts.", "cancel": "Those under way are asked to stop."}
 
-router = form_router()
+pages, router = APIRouter(), form_router()
 
 
 async def _filters(request: Request) -> dict[str, str]:
@@ -47,7 +47,7 @@ def _as_shown(app: Scheduler, asked: Mapping[str, str]) -> dict[str, Any]:
     return {**asked, **{name: from_micros(at) for name, at in times.items() if at is not None}}
 
 
-@router.get("/runs")
+@pages.get("/runs")
 def runs(request: Request, app: App, asked: Asked, before: int | None = None) -> Response:
     queries = Queries(app)
     try:

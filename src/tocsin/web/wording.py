@@ -11,6 +11,7 @@ from tocsin._util.times import format_duration, from_micros, parse_zone
 from tocsin.errors import BadInput, TocsinError
 from tocsin.model.queues import served_text
 from tocsin.model.records import args_were_erased
+from tocsin.model.steps import Step
 from tocsin.schedules import Schedule, read_windows
 from tocsin.web import terminal
 
@@ -40,6 +41,7 @@ NOTICES = {
     "some_runs": "Done for some of the runs. The others had changed meanwhile, or cannot take it: their pages say why.",
     "no_runs": "Nothing was done. Those runs had changed meanwhile, or cannot take it: their pages say why.",
     "hold": "Paused. Runs that are under way will finish.",
+    "send": "Message sent. The run goes on.",
     "forget": "Forgotten.",
 }
 # The states of a run in which a notice about it still holds.
@@ -47,6 +49,7 @@ _TRUE_WHILE = {
     NOTICES["run"]: ("pending",),
     NOTICES["retry"]: ("pending",),
     NOTICES["provide"]: ("pending", "running"),
+    NOTICES["send"]: ("pending", "running"),
     NOTICES["cancel"]: ("running", "cancelled"),
 }
 _FRAME = re.compile(r'^[ |]+File ".*', re.MULTILINE)
@@ -123,6 +126,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def step_name(step: Step) -> str:
+    return step.name + (f" (key {step.key})" if step.key else f" (call {step.number})" * (step.number != 1))
+
+
 def gist(error: str | None) -> str:
     """The line of a traceback that names the exception, or else the last line."""
     text = terminal.plain(error or "").strip()
@@ -140,6 +147,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "counted": counted,
     "args_were_erased": args_were_erased,
     "gist": gist,
+    "step_name": step_name,
     "colored": terminal.colored,
     "duration": format_duration,
     "true_in": lambda notice, state: notice if state in _TRUE_WHILE.get(notice, [state]) else None,
