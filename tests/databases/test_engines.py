@@ -109,3 +109,10 @@ def test_an_error_in_a_hook_is_a_store_error(store, make_app):
     event.listen(engine, "do_connect", lambda *_: open("no-token"))  # noqa: PTH123, SIM115
     with pytest.raises(StoreError, match="no-token"):
         make_app(engine).jobs()
+
+
+@pytest.mark.parametrize("database", ["sqlite"])
+def test_an_engines_text_factory_is_not_applied_to_our_rows(make_app, engine):
+    event.listen(engine, "connect", lambda raw, _: setattr(raw, "text_factory", bytes))
+    app = make_app(engine)
+    assert app.get_run(app.enqueue("ship", key="é")).key == "é"

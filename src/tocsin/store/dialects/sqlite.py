@@ -81,6 +81,7 @@ class SQLite(Dialect):
     one_writer = True
 
     def prepare(self, raw: Any) -> None:
+        raw.text_factory = str  # the hooks of a user's engine may have set another
         # The built-in busy handler backs off until it starves a process; the store's own short retry is fair.
         raw.execute("PRAGMA busy_timeout = 0")
         raw.execute("PRAGMA journal_mode = WAL")
