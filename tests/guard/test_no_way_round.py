@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import pytest
 
-from tocsin import Refused
+from tocsin import Once, Refused
 
 PERIOD, HORIZON, TTL = timedelta(minutes=10), timedelta(minutes=30), timedelta(hours=3)
 MAX_JOBS, MAX_PENDING = 2, 1
@@ -50,17 +50,21 @@ def any_request(draw, now):
     return fields | ({"args": {"note": draw.choice("ab")}} if draw.random() < 0.15 else {})
 
 
-def approve(app, job, set_at):
-    """`set_at` is when its schedule was given, which an interval counts from."""
-    job = app.approve(job.name)
+def end_of(job):
     end = job.expires_at or job.schedule.next_after("2000-01-01")
-    ends_at, starts_at = job.policy.get("ends_at"), job.policy.get("starts_at")
-    end = min(end, datetime.fromisoformat(ends_at)) if ends_at else end
-    is_counted = "every" in repr(job.schedule).lower().partition("(")[0] and not job.schedule.anchor
-    times = job.schedule.between(set_at if is_counted else set_at - 2 * STEP, end)
-    return Approval(
-        job.args.get("note", ""), end, sum(not starts_at or at >= datetime.fromisoformat(starts_at) for at in times)
-    )
+    return min(end, datetime.fromisoformat(job.policy.get("ends_at") or end.isoformat()))
+
+
+def times_of(job, set_at):
+    """One by one. `set_at` is when its schedule was given, which an interval counts from."""
+    start = datetime.fromisoformat(job.policy.get("starts_at") or "2000-01-01T00:00Z")
+    since = set_at - 2 * STEP if isinstance(job.schedule, Once) else set_at
+    return [at for at in job.schedule.between(since, end_of(job)) if at >= start]
+
+
+def approve(app, name, set_at):
+    job = app.approve(name)
+    return Approval(job.args.get("note", ""), end_of(job), len(times_of(job, set_at)))
 
 
 @pytest.mark.parametrize(("seed", "beyond"), [(1, "approval"), (2, "approval"), (3, "allow"), (4, "deny")])
@@ -82,13 +86,18 @@ def test_no_update_rule_or_union_gets_round_the_limits(memory, hire, clock, seed
                 new = ada.create_job("remind", **fields) if verb == "create" else ada.update_job(job.name, **fields)
                 if verb == "create" or new.schedule != job.schedule:
                     set_at[new.name] = now
-                is_once = type(new.schedule).__name__ == "Once"
+                is_once = isinstance(new.schedule, Once)
                 if is_once and (at := new.schedule.next_after("2000-01-01")) <= now + HORIZON:
                     free[new.name, at] = True
                 if new.state == "pending_approval":
                     approvals.pop(new.name, None)
                     if draw.random() < 0.7:
-                        approvals[new.name] = approve(memory, new, set_at[new.name])
+                        approvals[new.name] = approve(memory, new.name, set_at[new.name])
+                elif beyond != "allow" and not is_once:  # it has kept its approval
+                    coming = [at for at in times_of(new, set_at[new.name]) if at > now]
+                    assert len(coming) <= approvals[new.name].runs_left
+                    assert end_of(new) <= approvals[new.name].end
+                    done["kept"] += 1
             done[verb] += 1
         except Refused as refused:
             done[refused.code] += 1
@@ -107,3 +116,4 @@ def test_no_update_rule_or_union_gets_round_the_limits(memory, hire, clock, seed
     times = sorted(run.scheduled_for for run in runs)
     assert all(last - first >= PERIOD for first, last in zip(times, times[MAX_JOBS:], strict=False))
     assert min(len(runs), done["update"], done["too_frequent"]) >= 5, (len(runs), done)
+    assert done["kept"] >= 3 or beyond != "approval"
