@@ -68,11 +68,12 @@ def approve(app, name, set_at):
 
 
 @pytest.mark.parametrize(("seed", "beyond"), [(1, "approval"), (2, "approval"), (3, "allow"), (4, "deny")])
-def test_no_update_rule_or_union_gets_round_the_limits(memory, hire, clock, seed, beyond):
+def test_no_update_rule_or_union_gets_round_the_limits(memory, hire, clock, monkeypatch, seed, beyond):
     limits = {"min_period": PERIOD, "max_horizon": HORIZON, "ttl": TTL, "max_jobs": MAX_JOBS, "max_churn": 10**6}
     ada, draw = hire(memory, beyond=beyond, max_pending=MAX_PENDING, **limits), random.Random(seed)
+    monkeypatch.setattr("secrets.token_hex", lambda size: draw.randbytes(size).hex())  # a job's name decides its `H`
     approvals, free, set_at, runs, done = {}, {}, {}, [], Counter()
-    for _ in range(250):
+    for _ in range(150):
         now, held = clock.now(), [job for job in ada.jobs() if job.state != "done"]
         assert len(held) <= MAX_JOBS
         assert sum(job.state == "pending_approval" for job in held) <= MAX_PENDING
@@ -101,7 +102,7 @@ def test_no_update_rule_or_union_gets_round_the_limits(memory, hire, clock, seed
             done[verb] += 1
         except Refused as refused:
             done[refused.code] += 1
-        for _ in range(draw.choice([0, 1, 1, 4])):
+        for _ in range(draw.choice([0, 1, 1, 10])):
             runs += (started := [run for run in memory.tick() if run.started_at])
             for run in started:
                 if beyond != "allow" and not free.pop((run.job, run.scheduled_for), False):

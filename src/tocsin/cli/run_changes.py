@@ -117,6 +117,8 @@ def _say_what_holds_it_up(app: "Scheduler", run: "Run") -> None:
     for kind, name in queries(app).holds():
         if (kind, name) in (("queue", run.queue), ("task", run.task)):
             say(f"The {kind} {name} is paused, so the run waits for `tocsin resume --{kind}`.", err=True)
+        elif kind == "store":
+            say("The store was restored from a dump, so the run waits for `tocsin resume --all`.", err=True)
 
 
 def report(app: "Scheduler", run: "Run", as_json: bool, wait: bool = False) -> None:
