@@ -3,6 +3,7 @@
 from threading import Event
 
 from tests.support import wait_for
+from tests.web.forms import form_of
 from tests.web.shop import agreed, links, on_each_database, words
 
 
@@ -62,3 +63,14 @@ def test_a_host_is_forgotten_after_a_count_of_its_jobs(make_app, clock, store, a
     assert "retires its 1 own job" in words(question) and app.get_job("rotate@web-2").state == "active"
     assert "web-2" not in words(client.post("/forget?host=web-2", data=agreed(question), follow_redirects=True))
     assert app.get_job("rotate@web-2").state == "retired"
+
+
+def test_an_old_page_neither_lifts_nor_replaces_a_pause_that_it_did_not_show(app, client):
+    pause = form_of(client, "/pause?kind=queue&name=mail", "Pause")
+    app.pause(queue="mail", until="1h")
+    resume = form_of(client, "/queues", "Resume")
+    app.pause(queue="mail", actor="ada", reason="still down")
+    for stale in (pause, resume):
+        assert "was paused by ada: still down" in words(stale.send(), 409)
+    assert "Resumed." in words(form_of(client, "/queues", "Resume").send())
+    assert "Paused now" in words(pause.send())

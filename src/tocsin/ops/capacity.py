@@ -59,6 +59,10 @@ def _holds(db: Session, kind: str) -> dict[str, HoldRow]:
     return {hold.name: hold for hold in holds.listing(db) if hold.kind == kind}
 
 
+def hold(db: Session, kind: str, name: str) -> HoldRow | None:
+    return _holds(db, kind).get(name)
+
+
 def _workers(db: Session) -> list[InstanceRow]:
     now = db.now()
     return [row for row in instances.registered(db) if row.works and row.is_live(now)]

@@ -8,7 +8,7 @@ from tocsin.errors import StoreError
 from tocsin.model import records
 from tocsin.model.facts import Waiting
 from tocsin.model.findings import Finding, is_problem
-from tocsin.model.rows import DAWN
+from tocsin.model.rows import DAWN, HoldRow
 from tocsin.ops import capacity, each_host, job_search, logs, overview, queries, run_view, secrets
 from tocsin.ops.health import health, without_store
 from tocsin.ops.reviews import up_to_date
@@ -132,6 +132,9 @@ class Queries:
         """If the search stopped short, also the id of the last entry that it read."""
         rows, edge = self._read(lambda db: queries.audit_search(db, text, job, before, limit))
         return [*map(records.audit_record, rows)], edge
+
+    def hold(self, kind: str, name: str) -> HoldRow | None:
+        return self._read(lambda db: capacity.hold(db, kind, name))
 
     def waiting(self) -> list[Waiting]:
         return self._read(capacity.waiting)

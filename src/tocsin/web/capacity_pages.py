@@ -7,7 +7,9 @@ from fastapi import APIRouter, Request, Response
 from pydantic import NonNegativeInt
 
 from tocsin.actions.notify import NOTIFIERS
-from tocsin.scheduler import checks
+from tocsin.errors import Conflict
+from tocsin.model.pauses import Terms
+from tocsin.scheduler import Scheduler, checks
 from tocsin.scheduler.queries import Queries
 from tocsin.web.forms import Form, form_router
 from tocsin.web.option_fields import read_end
@@ -49,23 +51,33 @@ def ask_to_pause(request: Request, app: App, _: Operator, kind: Kind, name: str)
     queries = Queries(app)
     backlog = sum(each.runs for each in queries.waiting() if getattr(each, kind) == name)
     counts = {"running": queries.count_running(kind, name), "backlog": backlog}
-    is_paused = (kind, name) in queries.holds()
-    return show(request, app, "pause.html", kind=kind, name=name, is_paused=is_paused, back=_LISTS[kind], **counts)
+    hold = queries.hold(kind, name)
+    return show(request, app, "pause.html", kind=kind, name=name, hold=hold, back=_LISTS[kind], **counts)
 
 
 @router.post("/pause")
 def pause(request: Request, app: App, who: Who, form: Form, kind: Kind, name: str) -> Response:
     form.on_refusal(partial(ask_to_pause, request, app, who, kind, name))
+    _refuse_if_unseen(app, form, kind, name)
     subject: dict[str, Any] = {kind: name}
     app.pause(**subject, until=read_end(form, Queries(app).settings.tz), reason=form.text("reason"), actor=who.actor)
     return redirect(request, _LISTS[kind], did="hold")
 
 
 @router.post("/resume")
-def resume(request: Request, app: App, who: Who, kind: Kind, name: str) -> Response:
+def resume(request: Request, app: App, who: Who, form: Form, kind: Kind, name: str) -> Response:
+    _refuse_if_unseen(app, form, kind, name)
     subject: dict[str, Any] = {kind: name}
     app.resume(**subject, actor=who.actor)
     return redirect(request, _LISTS[kind], did="resume")
+
+
+def _refuse_if_unseen(app: Scheduler, form: Form, kind: str, name: str) -> None:
+    """An old page must not lift or replace a pause that it did not show."""
+    hold = Queries(app).hold(kind, name)
+    if hold is not None and "hold" in form and form["hold"] != f"{hold.since} {hold.ends_at}":
+        terms = Terms(hold.actor, hold.reason, hold.ends_at).after("paused")
+        raise Conflict(f"Since this page was loaded, the {kind} {name} was {terms}")
 
 
 @router.post("/forget")
