@@ -26,6 +26,7 @@ plugins:
         python:
           paths: [src]
           options:
+            docstring_section_style: list
             filters: public
             heading_level: 3
             inherited_members: true

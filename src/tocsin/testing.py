@@ -34,12 +34,15 @@ class ManualClock:
         self.set(datetime.now(UTC) if start is None else start)
 
     def now(self) -> datetime:
+        """The time that it shows."""
         return self._now
 
     def set(self, t: Instant) -> None:
+        """Move it to an instant, which may be an earlier one."""
         self._now = parse_instant(t, self._zone)
 
     def advance(self, duration: Duration) -> None:
+        """Move it forward. Nothing runs until the next `tick()`."""
         self.set(self._now + parse_duration(duration))
 
 

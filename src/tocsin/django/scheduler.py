@@ -73,3 +73,4 @@ def _build(database: Any) -> Scheduler:
 
 database = ProjectDatabase()
 app = _build(database)
+"""The project's `Scheduler`, whose store is the project's database."""

@@ -38,6 +38,8 @@ _tasks: dict[str, Any] = {}  # by our name
 
 
 class TaskBackend(_BaseBackend):  # type: ignore[misc]
+    """A backend for `django.tasks`, whose tasks become Tocsin's and whose results are runs."""
+
     supports_defer = supports_async_task = supports_get_result = supports_priority = True
 
     def validate_task(self, task: Any) -> None:
@@ -46,6 +48,7 @@ class TaskBackend(_BaseBackend):  # type: ignore[misc]
         _register(task)
 
     def enqueue(self, task: Any, args: Any, kwargs: Any) -> Any:
+        """Store a run, and return Django's `TaskResult` for it."""
         self.validate_task(task)
         using = {"backend": self.alias, "priority": task.priority, "run_after": task.run_after}
         stored = {"args": _as_json(args), "kwargs": _as_json(kwargs), "using": using}
@@ -57,6 +60,7 @@ class TaskBackend(_BaseBackend):  # type: ignore[misc]
         return result
 
     def get_result(self, result_id: str) -> Any:
+        """The `TaskResult` of the run with that id."""
         try:
             run = app.get_run(result_id)  # type: ignore[arg-type]
         except NotFound:

@@ -187,6 +187,7 @@ class Caller:
 
     @awaitable
     def get_job(self, name: str) -> Job:
+        """One of the principal's own jobs."""
         return job_record(
             self._host.backend.read(lambda db: current_job(db, changes.own_job(db, self._principal, name).name))
         )
@@ -211,6 +212,7 @@ class Caller:
 
     @awaitable
     def pause(self, name: str) -> Job:
+        """Keep one of the principal's jobs from starting scheduled runs."""
         return job_record(self._host.backend.transact(partial(changes.pause, principal=self._principal, name=name)))
 
     @awaitable
@@ -221,6 +223,7 @@ class Caller:
 
     @awaitable
     def remove_job(self, name: str) -> None:
+        """Remove one of the principal's jobs."""
         self._host.backend.transact(partial(changes.remove, principal=self._principal, name=name, limits=self._limits))
 
     @awaitable

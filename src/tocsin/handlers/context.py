@@ -55,14 +55,17 @@ class Context:
 
     @property
     def run_id(self) -> int:
+        """The id of the run, which stays the same through retries and recoveries."""
         return self._run.id
 
     @property
     def job(self) -> str | None:
+        """The job's name, or None if the run belongs to no job."""
         return self._run.job
 
     @property
     def task(self) -> str:
+        """The task's name."""
         return self._run.task
 
     @property
@@ -78,10 +81,12 @@ class Context:
 
     @property
     def attempt(self) -> int:
+        """1 for the first, and again after `Continue`, `Await` or `app.retry`."""
         return self._run.attempt
 
     @property
     def checkpoint(self) -> Any:
+        """What was last saved, or None."""
         return loads(self._run.checkpoint)
 
     @property
@@ -91,14 +96,17 @@ class Context:
 
     @property
     def metadata(self) -> Any:
+        """The job's option `metadata`."""
         return self._run.notes.get("metadata", {})
 
     @property
     def principal(self) -> str | None:
+        """Whose job this is, if it is guarded."""
         return self._run.notes.get("principal")
 
     @property
     def context(self) -> Any:
+        """The context of the caller that made the job, if it is guarded."""
         return self._run.notes.get("context")
 
     @property

@@ -20,15 +20,20 @@ NOT_OVERRIDABLE = NOT_EDITABLE | {"keep_args", "logs", "process", "notify", "not
 
 @dataclass(frozen=True)
 class Override:
-    """One call of `update_job` that lies over a job's declaration."""
+    """One call of `update_job` that lies over a job's declaration.
+
+    Attributes:
+        declared: What the declaration says of the keys in `changes`, where it has them.
+        problem: Why it is not in force, if a deploy has made it invalid.
+    """
 
     changes: dict[str, Any]
-    declared: dict[str, Any]  # what the declaration says of the same keys, where it has them
+    declared: dict[str, Any]
     actor: str | None
     reason: str | None
     since: datetime
     until: datetime | None
-    problem: str | None  # why it is not in force, if a deploy has made it invalid
+    problem: str | None
 
 
 class StoredOverride(NamedTuple):

@@ -52,6 +52,31 @@ class Progress:
 
 @dataclass(frozen=True)
 class Run(Generic[Result]):
+    """One stored call of a task, as it was when it was read. Instants are in UTC.
+
+    Attributes:
+        kind: `scheduled`, `manual`, `startup`, `backfill`, `enqueued` or `piped`.
+        args: None once `keep_args` has erased them.
+        reason: Why it failed, was skipped or waits to retry: the handler's last error, or a word such as `timeout`,
+            `crashed`, `interrupted`, `missed`, `overlap`, `blackout`, `dependency`, `expired` or `input_timeout`.
+        scheduled_for: The occurrence, or the time that was asked for.
+        enqueued_at: When it was stored. For a scheduled or backfill run, its occurrence.
+        due_at: When it may start, after jitter or the wait before a retry.
+        started_at: Its first start.
+        attempt: The number of its latest attempt.
+        errors: The tracebacks of the last 100 attempts that failed.
+        result: What the handler returned, as JSON. None until it has succeeded.
+        checkpoint: What the handler last saved.
+        missed: How many occurrences a skipped record stands for.
+        parent: The id of the run that it came from, as through a pipe.
+        host: The host name and process id of its latest attempt.
+        output: The end of what a command printed, or the start of a URL's reply.
+        exit_code: That of a command.
+        starts: Its last 100 starts.
+        fields: The JSON Schema of the input that it awaits.
+        question: A name for that wait, to pass to `provide`.
+    """
+
     id: int
     kind: str
     job: str | None
@@ -65,7 +90,7 @@ class Run(Generic[Result]):
     finished_at: datetime | None
     attempt: int
     errors: list[str] = field(repr=False)
-    result: Result  # `None` until it has succeeded
+    result: Result
     checkpoint: Any
     missed: int
     parent: int | None
@@ -73,13 +98,13 @@ class Run(Generic[Result]):
     output: str | None = field(repr=False)
     exit_code: int | None
     key: str | None
-    fields: dict[str, Any] | None = field(repr=False)  # the JSON Schema of the input that it awaits
+    fields: dict[str, Any] | None = field(repr=False)
     queue: str = DEFAULT_QUEUE
     tags: list[str] = field(default_factory=list)
     progress: Progress | None = None
     starts: list[Start] = field(default_factory=list, repr=False)
-    enqueued_at: datetime | None = None  # for a scheduled or backfill run, its occurrence
-    question: str | None = None  # names the wait for input that is open, for `provide`
+    enqueued_at: datetime | None = None
+    question: str | None = None
 
 
 class _AsSpec:
@@ -97,10 +122,27 @@ class _AsSpec:
 
 @dataclass(frozen=True)
 class Job:
+    """A task with arguments and a schedule, as it was when it was read.
+
+    Attributes:
+        schedule: None if the stored one cannot be read. FastAPI writes it as the web API does: `{"cron": "0 9 * * *"}`.
+        policy: The options that were set.
+        reason: Why it is paused, disabled or done.
+        next_run_at: When its next run is due.
+        program: The program that declares it. None for an added job.
+        paused_until: When a timed pause ends.
+        overrides: The changes that `update_job` has laid over its declaration.
+        principal: For a guarded job, whose it is.
+        context: For a guarded job, the context of the caller that made it.
+        expires_at: For a guarded job, the end of its `ttl`.
+        created: Only in the answer to a caller's request: whether `create_job` made the job.
+        warnings: Only in such an answer: what may not be as the caller meant.
+    """
+
     name: str
     task: str
     args: dict[str, Any] | None
-    schedule: Annotated[Schedule, _AsSpec] | None  # none if the stored one cannot be read
+    schedule: Annotated[Schedule, _AsSpec] | None
     tz: str
     policy: dict[str, Any]
     state: JobState
@@ -110,19 +152,24 @@ class Job:
     metadata: Any
     principal: str | None
     context: Any
-    program: str | None  # the program that declares it; none for an added job
+    program: str | None
     expires_at: datetime | None
     paused_until: datetime | None = None
     overrides: list[Override] = field(default_factory=list, repr=False)
     description: str | None = None
-    # Only in the answer to a caller's request: whether `create_job` made the job, and what may not be as meant.
     created: bool | None = field(default=None, repr=False, compare=False)
     warnings: list[str] = field(default_factory=list, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
 class Stats:
-    """A job's totals. `runs` counts those that started and ended; `skips` counts occurrences."""
+    """A job's totals. A duration counts from a run's first start to its end.
+
+    Attributes:
+        runs: How many started and ended.
+        failures: How many failed for good.
+        skips: How many occurrences were skipped.
+    """
 
     runs: int
     failures: int
@@ -136,6 +183,8 @@ class Stats:
 
 @dataclass(frozen=True)
 class TaskInfo:
+    """A task as a program published it: the JSON Schema of its arguments, and its options as `policy`."""
+
     name: str
     schema: dict[str, Any]
     policy: dict[str, Any]
@@ -143,6 +192,8 @@ class TaskInfo:
 
 @dataclass(frozen=True)
 class AuditEntry:
+    """One change to a job or a run. `actor` made it, and `action` is a word such as `add` or `pause`."""
+
     id: int
     at: datetime
     actor: str | None
@@ -154,6 +205,15 @@ class AuditEntry:
 
 @dataclass(frozen=True)
 class Instance:
+    """A started scheduler, as the store knows it.
+
+    Attributes:
+        name: The name of its program.
+        heartbeat_at: When it last renewed its lease.
+        live: Whether that lease still holds.
+        queues: Those that it serves, each with the most slots that it may take. None if it serves all.
+    """
+
     name: str
     host: str
     plan: bool
@@ -162,12 +222,18 @@ class Instance:
     started_at: datetime
     heartbeat_at: datetime
     live: bool
-    queues: dict[str, int | None] | None = None  # none if it serves all
+    queues: dict[str, int | None] | None = None
 
 
 @dataclass(frozen=True)
 class Health:
-    """True when there is no problem to report."""
+    """A judgement of the store at one moment. It is true when there is no problem.
+
+    Attributes:
+        problems: Work that is owed and is not being done. Each is a sentence, which also has a `code` and a `subject`.
+        warnings: What deserves a look, in the same form.
+        overdue: The names of the jobs that are overdue.
+    """
 
     ok: bool
     problems: list[Finding]
@@ -181,6 +247,16 @@ class Health:
 
 @dataclass(frozen=True)
 class Event:
+    """What a listener is told.
+
+    Attributes:
+        name: Such as `run.failed`.
+        at: When it happened, by the store's clock.
+        job: The job's name, if it concerns one.
+        run: The run as it was then, for `run.*` and `job.resolved`.
+        text: The reason, if there is one.
+    """
+
     name: str
     at: datetime
     job: str | None = None
@@ -190,6 +266,18 @@ class Event:
 
 @dataclass(frozen=True)
 class Alert:
+    """What a task in `notify` is given.
+
+    Attributes:
+        event: What happened, such as `run.failed`. `job`, `task` and `run_id` say to what.
+        text: A sentence for people.
+        count: How many alerts it stands for.
+        key: The same for trouble and for its recovery, such as `job:backup`, to open and close an incident with.
+        host: Where the run last started.
+        url: The run's or job's page, if the instance that raised the alert has the setting `web_url`.
+        output: The last 2,000 characters of the run's log, with the option `notify_output`.
+    """
+
     event: str
     job: str | None
     task: str
@@ -197,7 +285,7 @@ class Alert:
     text: str
     count: int
     # Left out of comparisons, so that an alert equals one that is written with the first six fields only.
-    key: str | None = field(default=None, compare=False)  # the same for trouble and for its recovery
+    key: str | None = field(default=None, compare=False)
     host: str | None = field(default=None, compare=False)
     url: str | None = field(default=None, compare=False)
     output: str | None = field(default=None, compare=False, repr=False)

@@ -16,13 +16,21 @@ MAX_REASON = 200
 
 @dataclass(frozen=True)
 class Start:
-    host: str | None  # as in `Run.host`
+    """One time that a run was started.
+
+    Attributes:
+        host: The host name and process id.
+        outcome: A state of a run, or `continued`, `waiting` (in a step), `interrupted` (handed back, as at a
+            shutdown) or `died` (recovered from a dead instance).
+        log: The `attempt` to pass to `logs`, if it logged anything.
+    """
+
+    host: str | None
     started_at: datetime
     ended_at: datetime | None
-    # running, succeeded, failed, skipped, cancelled, continued, waiting, awaiting_input, interrupted or died
     outcome: str
     reason: str | None = None
-    log: int | None = None  # the `attempt` for `logs`, if it logged anything
+    log: int | None = None
 
 
 def starts_of(run: RunRow) -> list[Start]:

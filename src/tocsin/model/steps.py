@@ -69,24 +69,35 @@ class ChildCall(NamedTuple):
 
 @dataclass(frozen=True)
 class Step:
-    """One that has ended, or for which its run waits. A step is first stored when its first attempt ends."""
+    """A step that has ended, or for which its run waits. It is first stored when its first attempt ends.
 
-    position: int  # from 1, in the order in which the run began its steps
+    Attributes:
+        position: From 1, in the order in which the run began its steps.
+        number: From 1, among the calls of that name. None if it has a key.
+        state: `cancelled` if its run ended while it waited.
+        reason: Why it, or its last attempt, failed.
+        error: The traceback.
+        wakes_at: The end of a sleep, the timeout of a receive, or the next attempt.
+        runs: The ids of those that it gathers.
+        waits_for: In words, while it is waiting.
+    """
+
+    position: int
     kind: StepKind
     name: str
-    number: int | None  # from 1, among the calls of that name; none if it has a key
+    number: int | None
     key: str | None
-    state: StepState  # `cancelled` if its run ended while it waited
+    state: StepState
     attempts: int
     started_at: datetime
     finished_at: datetime | None
     result: Any
-    reason: str | None  # why it, or its last attempt, failed
-    error: str | None = field(repr=False)  # the traceback
-    wakes_at: datetime | None  # the end of a sleep, the timeout of a receive, or the next attempt
+    reason: str | None
+    error: str | None = field(repr=False)
+    wakes_at: datetime | None
     topic: str | None
-    runs: list[int]  # those that it gathers
-    waits_for: str | None  # in words, while it is waiting
+    runs: list[int]
+    waits_for: str | None
 
 
 def waits_for(step: StepRow) -> str:

@@ -170,6 +170,7 @@ class JobCalls(Base):
 
     @awaitable
     def get_job(self, name: JobName) -> Job:
+        """The job as it is now. Raises `NotFound` if there is none."""
         return job_record(self._backend.read(partial(ops.queries.current_job, name=job_name(name))))
 
     @awaitable

@@ -180,6 +180,7 @@ class RunCalls(Base):
     @_typed_get
     @awaitable
     def get_run(self, run_id: int | Run) -> Run:
+        """The run as it is now. Raises `NotFound` if there is none, or it has been pruned."""
         return run_record(self._backend.read(partial(ops.queries.run, run_id=checks.run_number(run_id))))
 
     @awaitable
