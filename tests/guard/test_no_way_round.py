@@ -84,6 +84,8 @@ def test_no_update_rule_or_union_gets_round_the_limits(memory, hire, clock, monk
                 getattr(ada, verb)(job.name)
             else:
                 fields = any_request(draw, now)
+                if beyond == "deny" and draw.random() < 0.5:  # or little would be accepted
+                    fields["schedule"] = {"in": f"{draw.randrange(35)}m"}
                 new = ada.create_job("remind", **fields) if verb == "create" else ada.update_job(job.name, **fields)
                 if verb == "create" or new.schedule != job.schedule:
                     set_at[new.name] = now
