@@ -126,6 +126,26 @@ def repeated_effects(seen):
             yield from (f"run {run.id} lacks step {n}" for n in range(LEDGER_STEPS) if (run.id, n) not in rows)
 
 
+def repeated_steps(seen):
+    """A step whose result a handler has been given is stored. Only a process that has lost the run may begin it."""
+    returns = grouped(seen.entries["step returned"], lambda entry: (entry.run, entry.step))
+    for (run, step), entries in returns.items():
+        if len({entry.value for entry in entries}) > 1:
+            yield f"run {run} was given several results of its step {step}"
+    for entry in seen.entries["step began"]:
+        is_late = any(other.at < entry.at for other in returns.get((entry.run, entry.step), ()))
+        if is_late and not seen.may_have_lost_lease(entry.pid, entry.since, entry.at):
+            yield f"run {entry.run} began its step {entry.step} again at {entry.at}, though it was stored"
+
+
+def broken_sagas(seen):
+    for run in [run for run in seen.owed if run.task == "saga" and run.state == "succeeded"]:
+        if run.result["messages"] != [run.args["ticket"]]:
+            yield f"run {run.id} received {run.result['messages']}, where one message was sent"
+        if (booked := sorted(step for booker, step in seen.ledger if booker == run.id)) != [0, 1]:
+            yield f"run {run.id} has the effects {booked} of its two transactional steps"
+
+
 def bad_exits(seen):
     for pid, process in seen.processes.items():
         if process.gone < inf and process.code != {SIGTERM: 0, SIGKILL: -SIGKILL}.get(process.signal):
@@ -165,8 +185,8 @@ def victims_of_killers(seen):
 
 CHECKS = {
     "G1": [doubled_occurrences],
-    "G2": [lost_first_occurrences, lost_occurrences, lost_runs, broken_pipes, repeats_without_cause],
-    "G3": [lost_checkpoints, crashes_without_deaths, timing.slow_recoveries],
+    "G2": [lost_first_occurrences, lost_occurrences, lost_runs, broken_pipes, broken_sagas, repeats_without_cause],
+    "G3": [lost_checkpoints, repeated_steps, crashes_without_deaths, timing.slow_recoveries],
     "G4": [overlaps],
     "G5": [stale_writes, repeated_effects],
     "G6": [bad_exits, idle_survivors],
@@ -187,6 +207,7 @@ def figures(seen):
         "attempts": len(seen.attempts),
         "of them by 1.0": sum(not seen.processes[attempt.pid].is_current for attempt in seen.attempts),
         "fan-outs gathered": sum(run.task == "gather" and run.state == "succeeded" for run in seen.owed),
+        "sagas finished": sum(run.task == "saga" and run.state == "succeeded" for run in seen.owed),
         "attempts cut short by a death": sum(attempt.died for attempt in seen.attempts),
         "attempts that outlived their claim, as G4 admits": len(seen.admitted),
         "killers failed as crashed": sum(run.reason == "crashed" and run.task == "killer" for run in seen.owed),
@@ -206,13 +227,17 @@ def _records(seen, job):
 
 
 def _ended_well(seen, run):
+    if run.state == "succeeded" and run.task == "saga":
+        return True  # `broken_sagas` judges it
     if run.state == "succeeded":
         author = _author(seen, run)
         return author is not None and author.run == run.id and author.completed
     if run.state == "skipped":
         may_skip = JOBS.get(run.job, {"misfire": "all"}).get("misfire") != "all"
         return may_skip and run.reason in ("missed", "overlap") and not seen.of_run.get(run.id)
-    if run.task == "gather" and any(member.reason == "crashed" for member in seen.children[run.parent]):
+    if run.task in ("gather", "saga") and any(
+        member.reason == "crashed" for member in seen.children[run.parent or run.id]
+    ):
         return run.state == "failed"
     return run.reason == "crashed"  # which has checks of its own
 

@@ -53,7 +53,8 @@ def serve(setup, source):
     app = workload.build(journal, setup.producing, setup.number, mixed=setup.mixed, store=setup.store, bus=setup.bus)
     started = threading.Event()
     threading.Thread(target=_end_with_the_harness, daemon=True).start()
-    threading.Thread(target=_produce, args=[app, setup, started, tocsin, workload.ENQUEUED], daemon=True).start()
+    tasks = [task for task in workload.ENQUEUED if task != "saga" or not setup.mixed]
+    threading.Thread(target=_produce, args=[app, setup, started, tocsin, tasks], daemon=True).start()
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
     if not setup.ready.value:  # so that the jobs are declared well inside one second, and their first run is certain

@@ -10,7 +10,7 @@ from tests.faults import checks, timing
 from tests.faults.workload import LEASE
 from tocsin.engine import claimer, dispatcher, heartbeat, invoke, lease, recorder, rescuer
 from tocsin.model.rows import SECOND, JobRow
-from tocsin.ops import recovery
+from tocsin.ops import recovery, steps
 from tocsin.rules.outcomes import Outcome
 from tocsin.store import jobs, session
 
@@ -57,6 +57,13 @@ def rescue(host):
 def crashes(host):
     """An error fails its run as `crashed`."""
     invoke.raised = lambda *_: Outcome("failed", reason="crashed")
+
+
+@caught_by(checks.repeated_steps)
+def replay(host):
+    """A resumed run forgets the steps that it has stored, but for its waits."""
+    stored = steps.to_replay
+    steps.to_replay = lambda db, run: [step for step in stored(db, run) if step.kind != "step"]
 
 
 @caught_by(checks.overlaps)

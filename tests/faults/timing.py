@@ -104,7 +104,7 @@ allowances = lru_cache(1)(Allowances)
 
 def recoveries(seen):
     """For each claim that died with its process: the seconds to the run's next start that count, and that do not."""
-    for run in seen.runs.values():
+    for run in (run for run in seen.runs.values() if run.task != "saga"):  # whose starts are not in the journal
         for claim in seen.claims[run.id]:
             gone = seen.processes[claim.pid].gone
             if claim.died and not any(claim.since < other.since < gone for other in seen.claims[run.id]):

@@ -6,6 +6,7 @@ import signal
 import time
 import uuid
 from contextlib import contextmanager
+from importlib import import_module
 
 from sqlalchemy import text
 
@@ -26,7 +27,7 @@ JOBS = {
 }
 # In seconds. `each` runs every occurrence in turn, so it needs room to catch up.
 PERIODS = dict.fromkeys(JOBS, 1) | {"each": 3}
-ENQUEUED = ["flaky", "ledger", "limited", "split", "limited", "plain", "limited"]
+ENQUEUED = ["flaky", "ledger", "limited", "split", "limited", "plain", "limited", "saga"]
 LEDGER = "CREATE TABLE ledger (run BIGINT, step INTEGER, writer VARCHAR(32))"
 BEHIND_SECONDS = 8
 
@@ -159,6 +160,7 @@ def build(journal, producing, number, *, mixed, **settings):
     if not mixed:
         app.task(quick, name="quick", queue="bulk")
         app.task(killer, name="killer")
+        import_module("tests.faults.saga").add(app, journal, attempt, retry)
     if not mixed and takes(number, "pooled"):
         app.pool("narrow", concurrency=LIMITS["pooled"])
         app.task(pooled, name="pooled", pool="narrow")
