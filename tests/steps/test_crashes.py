@@ -11,6 +11,7 @@ from tocsin import StoreError, current, step
 from tocsin.store.database import Store
 
 
+@pytest.mark.timeout(420)
 def test_a_saga_is_killed_before_and_after_each_write(store):
     variables = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))}
     output = subprocess.check_output([sys.executable, "-m", "tests.steps.killed_saga"], env=variables, timeout=400)
