@@ -67,6 +67,20 @@ def test_the_time_of_sending_decides_however_late_a_worker_comes(app, clock, sen
     assert app.tick()[0].result == ([1] if result == "timeout" else "timeout")
 
 
+def test_a_message_passes_many_receivers_that_have_timed_out(local, clock):
+    listen = receiver(local)
+    for _ in range(25):
+        listen.options(queue="paused").enqueue("a", 60)
+    local.tick()
+    local.pause(queue="paused")
+    clock.advance("1h")
+    run = listen.enqueue("a")
+    local.tick()
+    local.send("a", 1)
+    local.tick()
+    assert local.get_run(run).result == [1]
+
+
 def test_a_timeout_is_replayed_though_a_message_has_come_since(local, clock):
     @local.task
     def flow():

@@ -19,7 +19,7 @@ from tocsin.handlers.providers import Need
 from tocsin.handlers.round_trip import round_trip_for
 from tocsin.handlers.scope import Scope
 from tocsin.handlers.setups import Setups
-from tocsin.handlers.signals import Await, Continue, Fail, RetryAfter, Skip, input_schema, signal_in
+from tocsin.handlers.signals import Await, Continue, Fail, RetryAfter, Skip, Suspended, input_schema, signal_in
 from tocsin.handlers.tracing import attempt_span, is_traced
 from tocsin.model.records import Alert, Run
 from tocsin.model.rows import RunNotes, dumps
@@ -174,7 +174,7 @@ def _returned(attempt: Attempt, value: object) -> Outcome:
 def raised(attempt: Attempt, error: BaseException) -> Outcome:
     error = signal_in(error) or error
     is_lost = isinstance(error, ClaimLost) and attempt.has_lost_claim
-    if is_lost or (attempt.noticed and attempt.stop_reason in ("shutdown", "lease")):
+    if is_lost or isinstance(error, Suspended) or (attempt.noticed and attempt.stop_reason in ("shutdown", "lease")):
         return Outcome("interrupted")
     if isinstance(error, Skip):
         return Outcome("skipped", reason=_why(error))

@@ -20,7 +20,7 @@ from tocsin.store import messages, queue, steps
 from tocsin.store.session import Session
 
 BATCH = 200
-SPARE_RECEIVERS = 20  # some of those that are found may be running, or may have given up
+SPARE_RECEIVERS = 20  # some of those that are found may be running, or have timed out
 
 
 def send(work: UnitOfWork, topic: str, value: str, key: str | None, actor: str | None) -> bool:
@@ -66,33 +66,32 @@ def deliver_new(transactions: TransactionRunner) -> int:
 
 def _deliver(work: UnitOfWork, new: list[tuple[int, str]]) -> int:
     db, counts = work.db, Counter(topic for _, topic in new)
-    topics = sorted(steps.awaited_topics(db, [*counts]))
-    found = {topic: steps.receivers(db, topic, counts[topic] + SPARE_RECEIVERS) for topic in topics}
-    busy = _lock_free(work, queue.get(db, {step.run_id for each in found.values() for step in each}))
-    unsettled = {topic for topic in topics if not _hand_out(work, topic, found[topic], busy)}
+    topics, spare, unsettled = sorted(steps.awaited_topics(db, [*counts])), SPARE_RECEIVERS, set[str]()
+    while topics:
+        found = {topic: steps.receivers(db, topic, counts[topic] + spare) for topic in topics}
+        busy = _lock_free(work, queue.get(db, {step.run_id for each in found.values() for step in each}))
+        left = [topic for topic in topics if _hand_out(work, topic, found[topic])]
+        unsettled |= {topic for topic in left if not busy.isdisjoint(step.run_id for step in found[topic])}
+        topics = [topic for topic in left if len(found[topic]) == counts[topic] + spare]
+        spare *= 10
     seen = [message_id for message_id, topic in new if topic not in unsettled]
     messages.mark_seen(db, seen)
     return len(seen)
 
 
-def _hand_out(work: UnitOfWork, topic: str, receivers: list[StepRow], busy: set[int]) -> bool:
-    """False if a message is left for a receiver that is locked."""
+def _hand_out(work: UnitOfWork, topic: str, receivers: list[StepRow]) -> bool:
+    """To those that are locked and suspended. Says whether a message is left."""
     for found in receivers:
-        if not messages.has_free(work.db, topic, None):
-            return True
         run = work.runs.get(found.run_id)
-        if (
-            run is None
-            or run.id in busy
-            or run.state == RUNNING
-            or found.position not in (run.notes.get("waits") or ())
-        ):
+        if run is None or run.state == RUNNING or found.position not in (run.notes.get("waits") or ()):
             continue
         step = steps.get(work.db, run.id, found.position)  # it was found before its run was locked
         if step is not None and step.state == WAITS and step.topic == topic and _take(work.db, step, work.now):
             steps.rewrite(work.db, [step])
             wake(run, work.due_by)
-    return busy.isdisjoint(step.run_id for step in receivers) or not messages.has_free(work.db, topic, None)
+            if not messages.has_free(work.db, topic, None):
+                return False
+    return messages.has_free(work.db, topic, None)
 
 
 def wake_timed_out(work: UnitOfWork) -> int:
