@@ -97,7 +97,9 @@ def die_at(writer, moment):
     write, transaction = Store.write, Store.handler_transaction
 
     def dying_write(self, work, **options):
-        if f"tocsin.{writer}" not in (frame.f_globals["__name__"] for frame, _ in traceback.walk_stack(None)):
+        if f"tocsin.{writer}" not in (
+            frame.f_globals["__name__"] for frame, _ in traceback.walk_stack(sys._getframe())
+        ):
             return write(self, work, **options)
         maybe_die()
         result = write(self, work, **options)
