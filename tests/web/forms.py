@@ -26,7 +26,9 @@ class _Reader(HTMLParser):
         elif form and tag in ("input", "textarea", "select"):
             self.name, self.within = given["name"], tag
             form.labels[self.name] = given.get("type", tag)
-            if tag != "select" and (given.get("type") != "checkbox" or "checked" in given):
+            if given.get("type") == "hidden" and self.name in form.values:
+                form.values[self.name] = [form.values[self.name], given["value"]]
+            elif tag != "select" and (given.get("type") != "checkbox" or "checked" in given):
                 form.values[self.name] = given.get("value", "on" if "checked" in given else "")
         elif form and tag == "option" and self.within == "select":
             if "selected" in given or self.name not in form.values:

@@ -128,7 +128,7 @@ def test_a_form_whose_job_is_gone_says_so(app, shop, client):
     remove = form_of(client, "/job?name=added", "Remove")
     app.remove_job("added")
     for form in forms:
-        assert "Nothing was changed there is no job named 'added'" in words(form.send(), 404)
+        assert "That was not done there is no job named 'added'" in words(form.send(), 404)
     assert "That job has been removed" in words(remove.send())
     assert "That job has been removed" in words(client.get("/job?name=added", follow_redirects=True))
 
@@ -153,6 +153,18 @@ def test_a_change_whose_reply_was_lost_is_not_repeated_blindly(app, client, monk
     assert "The store cannot be reached" in words(failed, 503)
     assert "how that ended is not known" in words(form_of(client, failed, "Try again").send(), 409)
     assert len(app.runs()) == 1
+
+
+def test_a_change_that_the_store_never_got_blocks_no_later_one(app, client, monkeypatch):
+    def away(*arguments, **options):
+        raise StoreError("the connection broke")
+
+    app.job("@daily", name="report")(lambda: None)
+    monkeypatch.setattr("tocsin.web.forms._PATIENCE_SECONDS", 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(app, "run_now", away)
+        assert form_of(client, "/job?name=report", "Run now").send().status_code == 503
+    assert "Queued." in words(form_of(client, "/job?name=report", "Run now").send())
 
 
 def test_a_wide_change_is_counted_and_confirmed(app, client):

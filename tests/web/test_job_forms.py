@@ -9,7 +9,7 @@ import pytest
 from pydantic import BaseModel, SecretStr
 
 from tests.web.forms import form_of
-from tests.web.shop import form_pages_of, on_each_database, words
+from tests.web.shop import LIMITS, form_pages_of, on_each_database, words
 from tocsin import AnyOf, Cron, Every, OnCalendar, Once, Recurrence, Retry, Timetable, business_days
 from tocsin.web.schedule_text import EXAMPLES
 
@@ -209,12 +209,20 @@ def test_a_skipped_run_is_no_longer_next_and_one_that_has_started_is_left_alone(
 
 def test_an_approval_needs_a_unit_and_says_when_it_runs_and_ends(app, clock, shop, client):
     page = words(client.get("/approvals"))
-    assert "First runs Mon 04 Jan 2027, 09:00" in page and "Ends 2d after approval, on Wed 06 Jan 2027, 04:00" in page
+    assert "First run Mon 04 Jan 2027, 09:00" in page and "Ends 2d after approval, on Wed 06 Jan 2027, 04:00" in page
     assert "would never run" in client.get("/approvals/preview", params={"of": shop.request, "ttl": "30m"}).text
     form = form_of(client, "/approvals", "Approve")
     assert "bad duration '30': give a unit" in words(form.send(ttl="30"), 422)
     form.send(ttl="30d")
     assert app.get_job(shop.request).expires_at == clock.now() + timedelta(days=30)
+
+
+def test_a_request_that_changed_after_it_was_shown_is_not_approved(app, shop, client):
+    form = form_of(client, "/approvals", "Approve")
+    app.caller("user-9", limits=LIMITS).update_job(shop.request, args={"note": "sell the plants"})
+    refused = form.send()
+    assert "has changed since this page was loaded" in words(refused, 409)
+    assert "sell the plants" in refused.text and app.get_job(shop.request).state == "pending_approval"
 
 
 def test_a_rejected_request_cannot_be_run_from_its_page(app, shop, client):

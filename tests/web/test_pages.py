@@ -30,7 +30,7 @@ def test_the_pages_tell_what_happened_with_every_instance_down(shop, client):
     family = words(client.get(f"/runs/{shop.indexed}"))
     assert 'Result ["shoes", "hats"]' in family and family.count("warm succeeded") == 2
     assert "user-9 asks to run remind" in (queue := words(client.get("/approvals")))
-    assert "At 09:00 every day Europe/Paris First runs Mon 04 Jan 2027, 09:00" in queue and "water the plants" in queue
+    assert "At 09:00 every day Europe/Paris First run Mon 04 Jan 2027, 09:00" in queue and "water the plants" in queue
     for page in [*pages_of(shop), "/?window=1h", "/?window=6h", "/?window=7d", "/runs?state=running"]:
         assert client.get(page).status_code == 200
 

@@ -41,7 +41,9 @@ class Submission(Mapping[str, str]):
 
     def __init__(self, request: Request, pairs: Sequence[tuple[str, str]]) -> None:
         self._request = request
-        self.pairs = [pair for pair in pairs if pair[0] not in host_fields(request)]
+        # A form that is sent again carries its first `once` after that of the page which offered it.
+        once = [pair for pair in pairs if pair[0] == "once"][-1:]
+        self.pairs = once + [pair for pair in pairs if pair[0] not in ("once", *host_fields(request))]
         self._fields = dict(self.pairs)
         self._page: Callable[[], Response] | None = None
         self._typed = self._fields
@@ -124,7 +126,7 @@ class Submission(Mapping[str, str]):
             self._request.scope["tocsin.refusal"] = problem.status_code, {"error": cause, "typed": shown}
             with suppress(BadInput, Conflict, NotFound):  # the page itself is no longer to be had
                 return self._page()
-        return self._ask(problem.status_code, "Nothing was changed", problem.detail)
+        return self._ask(problem.status_code, "That was not done", problem.detail)
 
     def unsent(self, error: StoreError) -> Response:
         """The same form, to send again when the store is back."""
@@ -153,6 +155,7 @@ class Submission(Mapping[str, str]):
 class _Receipt(NamedTuple):
     page: str  # tells a second click from a second person
     content: str
+    sent_at: float
     location: str | None = None  # where it led, once it has been acted on
 
 
@@ -167,7 +170,7 @@ async def _act_once(request: Request, form: Submission, act: _Handler) -> Respon
     fields = [pair for pair in form.pairs if pair[0] != "once" or "seen" not in form]
     content = _digest([pair for pair in fields if "seen" not in form or not pair[0].startswith(SECRET)])
     name = _digest(request.url.path, request.url.query, form.get("seen", content))
-    own, deadline = _Receipt(_digest(form["once"]), content), time.monotonic() + _PATIENCE_SECONDS
+    own = _Receipt(_digest(form["once"]), content, time.time())
     while stored := await run_in_threadpool(receipts.add, name, json.dumps(own)):
         first = _Receipt(*json.loads(stored))
         if first.location is not None and first.content == own.content:
@@ -175,7 +178,9 @@ async def _act_once(request: Request, form: Submission, act: _Handler) -> Respon
             return RedirectResponse(target if first.page == own.page else target.include_query_params(did="twice"), 303)
         if first.location is not None:
             return await act(request)  # another change from the same version, which its route judges
-        if time.monotonic() > deadline:
+        if time.time() > min(first.sent_at, own.sent_at) + _PATIENCE_SECONDS:
+            if first.page != own.page:
+                break  # a later page has the same version, so the first changed nothing
             raise Conflict("this form was sent before, and how that ended is not known: look before you repeat it")
         await anyio.sleep(0.1)
     location = None

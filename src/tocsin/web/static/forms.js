@@ -64,6 +64,9 @@ function preview(part, form) {
   latest.set(part, timer);
 }
 
+// A page that the Back button restores is no longer waiting for an answer.
+addEventListener("pageshow", () => document.querySelectorAll("[aria-busy]").forEach((form) => form.removeAttribute("aria-busy")));
+
 for (const field of document.querySelectorAll(".field")) followMode(field);
 for (const button of document.querySelectorAll("[data-example]")) {
   button.parentElement.hidden = false;
