@@ -107,7 +107,9 @@ def test_a_caller_reaches_no_page_and_no_operators_verb(app, shop, client, clien
     routes = api_routes(client, shop) + [("GET", path) for path in [*pages_of(shop), "/metrics"]]
     for method, path in routes + [("POST", path) for path in forms(client, shop)]:
         response = caller.request(method, path)
-        if path not in own or (method, path) == ("POST", "/api/v1/runs"):
+        if method == "PATCH" or path == "/api/v1/jobs/preview":  # its own verbs, which want a body
+            assert response.status_code == 422
+        elif path not in own or (method, path) == ("POST", "/api/v1/runs"):
             assert response.status_code in (403, 404), (method, path)
         assert "gateway" not in response.text and "reindex" not in response.text
     assert everything(app) == before

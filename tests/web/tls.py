@@ -15,7 +15,7 @@ from tests.services import program
 def behind_tls(address, folder):
     """The same address, with the proxy's scheme and port."""
     upstream, key = urlsplit(address), folder / "proxy.pem"
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=127.0.0.1".split()
+    request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=127.0.0.1"]
     subprocess.run([program("openssl"), *request, "-keyout", key, "-out", key], check=True, capture_output=True)
 
     class Handler(BaseHTTPRequestHandler):
