@@ -9,7 +9,7 @@ import pytest
 from pydantic import BaseModel, SecretStr
 
 from tests.web.forms import form_of
-from tests.web.shop import LIMITS, form_pages_of, on_each_database, words
+from tests.web.shop import form_pages_of, on_each_database, words
 from tocsin import AnyOf, Cron, Every, OnCalendar, Once, Recurrence, Retry, Timetable, business_days
 from tocsin.web.schedule_text import EXAMPLES
 
@@ -219,7 +219,7 @@ def test_an_approval_needs_a_unit_and_says_when_it_runs_and_ends(app, clock, sho
 
 def test_a_request_that_changed_after_it_was_shown_is_not_approved(app, shop, client):
     form = form_of(client, "/approvals", "Approve")
-    app.caller("user-9", limits=LIMITS).update_job(shop.request, args={"note": "sell the plants"})
+    app.update_job(shop.request, args={"note": "sell the plants"})
     refused = form.send()
     assert "has changed since this page was loaded" in words(refused, 409)
     assert "sell the plants" in refused.text and app.get_job(shop.request).state == "pending_approval"
