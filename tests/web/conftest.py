@@ -1,7 +1,10 @@
 import pytest
+from fastapi import FastAPI
+from playwright.sync_api import expect, sync_playwright
 from starlette.testclient import TestClient
 
-from tests.web.shop import LIMITS, TOKEN, open_shop
+from tests.services import program
+from tests.web.shop import LIMITS, TOKEN, open_shop, served
 from tocsin.web import create_app
 
 
@@ -43,3 +46,39 @@ def client_as(web):
 @pytest.fixture
 def client(client_as):
     return client_as("operator")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = program("chromium", "chromium-browser", "google-chrome")
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--no-proxy-server"])
+
+
+@pytest.fixture
+def prefix():
+    return "/ops/tocsin"
+
+
+@pytest.fixture
+def address(shop, web, prefix):
+    host = FastAPI()
+    host.mount(prefix, web)
+    with served(host if prefix else web) as origin:
+        yield origin + prefix
+
+
+@pytest.fixture
+def page(browser, address):
+    """Signed in by the link. The test fails on a script's error, a blocked resource or a request to another place."""
+    faults = []
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.clock.install()
+        page.on("pageerror", faults.append)
+        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+        page.on("request", lambda sent: sent.url.startswith(address) or faults.append(sent.url))
+        page.goto(f"{address}/?token={TOKEN}")
+        yield page
+    assert faults == []

@@ -15,7 +15,7 @@ _KNOWN: dict[str, tuple[str | Iterable[str], str]] = {
     "description": ("text", "what it is for"),
     "group": ("text", ""),
     "timeout": ("duration", "per attempt"),
-    "retry": ("any", 'attempts, or a Retry as JSON'),
+    "retry": ("any", "attempts, or a Retry as JSON"),
     "priority": ("integer", "higher first"),
     "queue": ("text", ""),
     "pool": ("text", ""),
