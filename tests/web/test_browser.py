@@ -1,73 +1,19 @@
 """The main journeys in Chromium, standalone and mounted under a prefix."""
 
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from fastapi import FastAPI
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from starlette.responses import HTMLResponse
 
-from tests.services import program
 from tests.support import wait_for
+from tests.web.browsing import press, refreshes_until, shows
 from tests.web.shop import TOKEN, form_pages_of, pages_of, served
 from tocsin import Fail, current, step
 from tocsin.actions import Shell
 
 both_ways = pytest.mark.parametrize("prefix", ["", "/ops/tocsin"])
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = program("chromium", "chromium-browser", "google-chrome")
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--no-proxy-server"])
-
-
-@pytest.fixture
-def prefix():
-    return "/ops/tocsin"
-
-
-@pytest.fixture
-def address(shop, web, prefix):
-    host = FastAPI()
-    host.mount(prefix, web)
-    with served(host if prefix else web) as origin:
-        yield origin + prefix
-
-
-@pytest.fixture
-def page(browser, address):
-    """Signed in by the link. The test fails on a script's error, a blocked resource or a request to another place."""
-    faults = []
-    with browser.new_context() as context:
-        page = context.new_page()
-        page.clock.install()
-        page.on("pageerror", faults.append)
-        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        page.on("request", lambda sent: sent.url.startswith(address) or faults.append(sent.url))
-        page.goto(f"{address}/?token={TOKEN}")
-        yield page
-    assert faults == []
-
-
-def press(page, name, role="button"):
-    page.get_by_role(role, name=name, exact=True).first.click()
-
-
-def shows(page, text):
-    expect(page.locator("main")).to_contain_text(text)
-
-
-def refreshes_until(page, text):
-    """The page's own timer is wound forward, rather than waited for."""
-    for _ in range(30):
-        page.clock.fast_forward(5000)
-        with suppress(AssertionError):
-            return expect(page.locator("body")).to_contain_text(text, timeout=2000)
-    return pytest.fail(f"the page never showed {text!r}")
 
 
 @both_ways
