@@ -1,6 +1,7 @@
 """The manual's samples run, and its links lead somewhere."""
 
 import ast
+import pkgutil
 import re
 
 import pytest
@@ -31,7 +32,10 @@ def test_links_lead_somewhere():
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text("utf-8")):
             target = page.parent / path if path else page
             assert target.exists(), f"{page.name} links to {path}"
-            assert not anchor or anchor in anchors(target), f"{page.name} links to {path}#{anchor}"
+            if target.name == "reference.md" and anchor.startswith("tocsin."):  # made from a docstring
+                assert pkgutil.resolve_name(anchor).__doc__
+            else:
+                assert not anchor or anchor in anchors(target), f"{page.name} links to {path}#{anchor}"
 
 
 def test_the_readme_lists_every_page():
