@@ -24,8 +24,8 @@ def app(app):
 
 def test_editing_and_resetting_a_job(app, client, client_as):
     body = {"schedule": {"every": "5m"}, "args": {"token": "hunter3"}, "policy": {"priority": 2}, "until": "4h"}
-    for who in ("reader", "user-1"):
-        assert client_as(who).patch(f"{API}/jobs/report", json=body).status_code == 403
+    for who, refusal in [("reader", 403), ("user-1", 404)]:  # a caller may change its own jobs, and sees no other
+        assert client_as(who).patch(f"{API}/jobs/report", json={"args": body["args"]}).status_code == refusal
         assert client_as(who).post(f"{API}/jobs/report/reset").status_code == 403
     job = client.patch(f"{API}/jobs/report", json=body | {"reason": "slow"}).json()
     assert (job["next_run_at"], job["policy"]) == ("2027-01-04T00:05:00Z", {"priority": 2})
@@ -129,7 +129,7 @@ def test_a_cancelled_run_is_not_shown_as_coming(app, client):
 
 def test_starting_a_task_is_audited(app, client):
     app.enqueue("report", {"token": "t"})
-    assert client.post("/task?name=report", data={"value.token": "t"}).status_code == 303
+    assert client.post("/task?name=report", data={"secret.token": "t"}).status_code == 303
     run = client.post(f"{API}/runs", json={"task": "report", "args": {"token": "t"}}).json()
     told = [(entry.actor, entry.action, entry.run_id, entry.detail) for entry in app.audit()]
     assert told == [("api", "enqueue", run["id"], "report"), ("web", "enqueue", run["id"] - 1, "report")]
