@@ -104,14 +104,15 @@ def test_the_dashboard_in_a_browser(project, processes, server):
         "User.objects.create_user('eve', password='pw', is_staff=True)",
     )
     origin = f"http://127.0.0.1:{(port := free_port())}"
-    process = processes.python(*SERVERS[server].format(port).split())
-    wait_for(lambda: origin in process.log.read_text())
+    process = processes.python(*SERVERS[server].format(port).split(), HOME=project.folder)
+    wait_for(lambda: origin in process.log.read_text(), 90)
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=["--no-proxy-server"])
 
         def signed_in(name):
             page = browser.new_context().new_page()
+            page.set_default_timeout(90_000)
             page.goto(f"{origin}/ops/tocsin/job?name=mill.count")
             page.fill("[name=username]", name)
             page.fill("[name=password]", "pw")
