@@ -57,8 +57,8 @@ def test_transactions_and_orm_runs_through_an_outage(project, database, empty_da
                 def left_open():
                     return len(opened & set(conn.exec_driver_sql(SESSIONS[database]).scalars()))
 
-                # One for each slot and each child at most, and only if the settings ask for it.
-                wait_for(lambda: 0 < left_open() <= 12 if keeping else left_open() == 0)
+                # A slot is free just before its thread is, so it can have two threads. Steps and children add 4.
+                wait_for(lambda: 0 < left_open() <= 24 if keeping else left_open() == 0)
         worker.terminate()
         assert worker.wait(60) == 0
 
@@ -121,6 +121,7 @@ def test_the_dashboard_in_a_browser(project, processes, server):
 
         expect(signed_in("eve").locator("body")).to_have_text("403 Forbidden")
         page, faults = signed_in("ada"), []
+        page.get_by_role("link", name="Pause…", exact=True).first.click()
         page.get_by_role("button", name="Pause", exact=True).first.click()
         expect(page.get_by_role("button", name="Resume", exact=True).first).to_be_visible()
         page.on("pageerror", faults.append)
