@@ -18,7 +18,7 @@ CLASH_WARNS_FOR = 24 * 3600 * SECOND
 MAX_CAUSE = 200
 _WHY_SKIPPED = {
     "overlap": "an earlier run was still going: cancel it if it hangs, or schedule the job less often",
-    "missed": "no instance got to them in time: add slots or instances, or schedule the job less often",
+    "missed": "none could start in time: look for a worker that is down or paused, else add slots or run it less often",
     "dependency": "a job that it needs did not succeed: mend that one",
 }
 _WHY_DROPPED = {
