@@ -131,6 +131,17 @@ def test_an_alerts_own_failure_raises_no_alert_and_shows_in_health(store, make_a
     assert not any("alert" in problem for problem in app.health().problems)
 
 
+def test_the_title_of_an_alert_from_health_names_the_trouble(store, make_app, receiver):
+    url, received = receiver
+    app = make_app(notify=[url])
+    app.tick()
+    [target] = [task.name for task in app.tasks()]
+    alert = {"event": "health.degraded", "job": None, "task": "run_hung", "run_id": None, "count": 1}
+    app.enqueue(target, {"alert": alert | {"text": "the instance 'shop' on db1:7: run 5 will not stop"}})
+    app.tick()
+    assert [message["title"] for message in received] == ["Tocsin: the instance 'shop' on db1:7 (run_hung)"]
+
+
 def test_an_alert_reaches_a_url_that_neither_the_store_nor_the_log_learns(store, engine, make_app, receiver, caplog):
     url, received = receiver
     for logger in ("tocsin", "apprise", "urllib3"):

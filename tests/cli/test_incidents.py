@@ -47,11 +47,21 @@ def test_edit_and_reset(tocsin, refused, shop):
     assert shop.get_job("report").args == {}
 
 
+def test_reset_answers_for_each_host(tocsin, make_app):
+    for host in ("a", "b"):
+        app = make_app(host=host)
+        app.job("@yearly", name="rotate", each_host=True)(lambda: None)
+        app.tick()
+    tocsin("edit", "rotate@b", "--set", "timeout=5m")
+    said = [line.partition(" is ")[0] for line in tocsin("reset", "rotate").stdout.splitlines()]
+    assert said == ["It has no override. Job rotate@a", "Reset. Job rotate@b"]
+
+
 def test_pause_for_a_time(tocsin, refused, shop):
     assert "is paused until " in tocsin("pause", "report", "--for", "2h", "--reason", "slow").stdout
     assert timedelta(hours=1) < shop.get_job("report").paused_until - datetime.now(UTC) <= timedelta(hours=2)
     assert tocsin("pause", "--queue", "mail", "--for", "2h").stdout == "Paused the queue mail for 2h.\n"
-    assert "not in the future" in refused("pause", "--all", "--until", "2020-01-01")
+    assert "2020-01-01 00:00:00 UTC is not in the future" in refused("pause", "--all", "--until", "2020-01-01")
 
 
 def test_trigger_find_retry_and_cancel(tocsin, refused, shop):

@@ -97,6 +97,16 @@ def test_status_shows_queues_and_warnings_which_fail_only_strict(tocsin, make_ap
         assert (finding["level"], finding["code"], finding["subject"]) == ("warning", "host_paused", "web1")
 
 
+def test_a_drain_fails_if_its_pause_is_lifted(tocsin, shop, monkeypatch):
+    def count_running(*_):
+        shop.resume(queue="mail")
+        return 0
+
+    monkeypatch.setattr(pausing, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(Queries, "count_running", count_running)
+    assert "the queue mail is not drained" in tocsin("pause", "--queue", "mail", "--wait", code=1).stderr
+
+
 def test_draining_a_host_waits_for_its_own_runs_only(tocsin, store, make_app, monkeypatch):
     gates, looks, count = {"web": threading.Event(), "web:2": threading.Event()}, [], Queries.count_running
     monkeypatch.setattr(pausing, "POLL_SECONDS", 0.01)

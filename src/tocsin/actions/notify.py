@@ -47,6 +47,8 @@ def notifier(url: str) -> Handler:
         for label, value in (("Host: ", alert.host), ("See: ", see), ("\n", alert.output)):
             body += f"\n{label}{value}" if value else ""
         title = f"Tocsin: {alert.text.splitlines()[0].partition(': ')[0]}"
+        if alert.event == "health.degraded":  # its sentence may begin with no more than the instance's name
+            title += f" ({alert.task})"
         kind = apprise.NotifyType.SUCCESS if alert.event in RECOVERIES else apprise.NotifyType.WARNING
         _deliver(service, url, title, body, kind)
 

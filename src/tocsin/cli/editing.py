@@ -62,8 +62,12 @@ def edit(
 
 def reset(app: "Scheduler", job: options.JobName, actor: options.Actor = None) -> None:
     """End a job's overrides, so that it follows its declaration again."""
-    had_any = any(each.overrides for each in queries(app).jobs_meant_by(job))
-    say(f"{'Reset.' if had_any else 'It has no override.'} {outlook(app.reset_job(job, actor=who(actor)))}")
+    overridden = {each.name for each in queries(app).jobs_meant_by(job) if each.overrides}
+    app.reset_job(job, actor=who(actor))
+    for each in queries(app).jobs_meant_by(job):
+        verdict = "It has no override." if each.name not in overridden else "Reset."
+        say(f"{verdict} {outlook(each)}")
+        say_overrides(each)
 
 
 def say_overrides(job: "Job") -> None:

@@ -13,7 +13,7 @@ from tocsin.cli.job_changes import outlook
 from tocsin.cli.options import who
 from tocsin.cli.output import counted, progress, say
 from tocsin.cli.targets import queries
-from tocsin.errors import BadInput, unknown
+from tocsin.errors import BadInput, Conflict, unknown
 
 if TYPE_CHECKING:
     from tocsin.scheduler import Scheduler
@@ -129,7 +129,14 @@ def _drain(app: "Scheduler", kind: str, name: str) -> None:
     poller, count = Poller(), partial(queries(app).count_running, kind, name)
     if running := poller.poll(count, 0):
         say(f"Waiting for {counted(running, 'run')} to end.", err=True)
+
+    def is_busy() -> bool:
+        left = count()
+        if (kind, name) not in queries(app).holds():
+            raise Conflict(f"the {kind} {name} is not drained: its pause has ended or was lifted, so runs start again")
+        return left > 0
+
     with progress(f"Draining the {kind} {name}"):
-        while poller.poll(count, 1):
+        while poller.poll(is_busy, True):
             time.sleep(POLL_SECONDS)
     say(f"The {kind} {name} has nothing running.")

@@ -9,6 +9,7 @@ from tocsin.errors import BadInput, NotFound, TooLarge, short_repr, unknown
 from tocsin.handlers.tasks import AnyTask, Task
 from tocsin.model.pauses import Terms
 from tocsin.model.records import Job, Run
+from tocsin.rules.timeline import in_utc
 
 if TYPE_CHECKING:
     from tocsin.scheduler.runtime import Runtime
@@ -80,5 +81,5 @@ def terms(runtime: "Runtime", actor: str | None, reason: object = None, until: o
         raise BadInput(f"bad reason {short_repr(reason)}: give text of up to {MAX_TEXT} characters")
     end = moment(runtime, until, "until", 1)
     if end is not None and end <= runtime.backend.store.read(lambda db: db.now()):
-        raise BadInput(f"bad until {short_repr(until)}: that is not in the future")
+        raise BadInput(f"bad until: {in_utc(end)} is not in the future")
     return Terms(actor, one_line(reason or "").strip() or None, end)
