@@ -8,7 +8,7 @@ from itertools import pairwise
 from math import inf
 from signal import SIGKILL, SIGTERM
 
-from tests.faults import timing
+from tests.faults import silence, timing
 from tests.faults.evidence import grouped, seconds
 from tests.faults.workload import ELEMENTS, JOBS, LEASE, LEDGER_STEPS, LIMITS, PERIODS, SLOTS
 
@@ -193,6 +193,7 @@ CHECKS = {
     "G7": [early_starts],
     "G8": [too_many_repeats, timing.held_outcomes],
     "G9": [victims_of_killers, timing.late_starts],
+    "G10": [silence.silent_delays, silence.lasting_problems],
 }
 
 

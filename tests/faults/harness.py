@@ -4,15 +4,16 @@ import random
 import time
 from collections import Counter
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 
-from tests.faults import checks, timing
+from tests.faults import checks, silence, timing
 from tests.faults.cluster import Cluster
 from tests.faults.evidence import Evidence
 from tests.faults.faults import FAULTS
 from tests.faults.journal import Journal, true_time
 from tests.faults.sabotage import SABOTAGE
 from tests.faults.servers import execute, private_server, replicated_postgres
+from tests.support import wait_for
 
 MEAN_GAP_SECONDS = 0.2
 LOOK_AHEAD = 10  # a fault may overtake this many that are waiting for their targets
@@ -43,10 +44,13 @@ def run(database, folder, *, seed, faults=None, broker=None, instances=3, sabota
         for host in cluster.hosts:
             cluster.enqueue(f"roll_call_{host.number}")
         _settle(cluster.client, until := true_time())
+        if not old_source:
+            with suppress(AssertionError):  # that is for the checks to report
+                wait_for(lambda: silence.has_cleared(cluster.journal.read("health"), until), PATIENCE_SECONDS)
         evidence = _evidence(cluster, until)
     violations = checks.violations(evidence)
     figures = {"faults": len(kinds)} | {f"of them `{kind}`": kinds.count(kind) for kind in FAULTS}
-    figures |= {"seconds": round(seconds)}
+    figures |= {"seconds": round(seconds)} | silence.figures(evidence)
     return figures | checks.figures(evidence) | timing.figures(evidence) | {"violations": len(violations)}, violations
 
 

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from tests.faults import checks, timing
+from tests.faults import checks, silence, timing
 from tests.faults.workload import LEASE
 from tocsin.engine import claimer, dispatcher, heartbeat, invoke, lease, recorder, rescuer
 from tocsin.model.rows import SECOND, JobRow
 from tocsin.ops import recovery, steps
+from tocsin.rules import troubles
 from tocsin.rules.outcomes import Outcome
 from tocsin.store import jobs, session
 
@@ -120,3 +121,9 @@ def suspects(host):
     """Runs that have lost their process are resumed together, and each is blamed for the next death."""
     recovery.is_suspect = claimer.is_suspect = lambda run: False
     recovery.Counter = lambda _: {True: 0, False: 0}
+
+
+@caught_by(silence.silent_delays, "outage", "kill")
+def deadlines(host):
+    """No review notes by when a job must succeed."""
+    troubles.watch_deadline = lambda snapshot: None

@@ -17,7 +17,7 @@ def test_the_guarantees_hold_under_every_kind_of_fault(database, tmp_path):
     figures, violations = harness.run(database, tmp_path, seed=1, broker=server_url("rabbitmq"))
     assert violations == []
     assert figures["recoveries"] and figures["fan-outs gathered"] and figures["killers failed as crashed"]
-    assert figures["sagas finished"]
+    assert figures["sagas finished"] and figures["looks at health"]
 
 
 def test_the_guarantees_hold_beside_release_1_0(tmp_path):

@@ -1,4 +1,4 @@
-"""What the harness sees for itself as it runs: its own stalls, starved processes, and the state of the store."""
+"""What the harness sees for itself as it runs: its own stalls, starved processes, the store, and what health says."""
 
 import threading
 from contextlib import contextmanager, nullcontext, suppress
@@ -9,10 +9,13 @@ from sqlalchemy.exc import DBAPIError
 
 from tests.faults.journal import true_time
 from tests.faults.proxy import Proxy
+from tests.faults.workload import WATCHED
 from tests.services import engine_for
+from tocsin import StoreError
 
 TABLES = ["CREATE TABLE probe (beats INTEGER)", "INSERT INTO probe VALUES (0)"]
 PERIOD = 0.2
+HEALTH_PERIOD = 0.4
 SLOW_SECONDS = 0.05  # shorter delays are not noted
 _CLAIMS = "SELECT id, attempt, host FROM tocsin_queue WHERE state = 'running'"
 _TRANSACTIONS = {
@@ -25,6 +28,8 @@ _TRANSACTIONS = {
 def watching(cluster):
     closing = threading.Event()
     watchers = [_own_stalls, _starvation, _writes, _claims_and_locks, *[_round_trips] * bool(cluster.server)]
+    if not cluster.old_source and cluster.sabotage in (None, "deadlines"):  # 1.0 has none, and looking is not free
+        watchers.append(_health)
     threads = [threading.Thread(target=watcher, args=[cluster, closing]) for watcher in watchers]
     for thread in threads:
         thread.start()
@@ -127,6 +132,22 @@ def _look(conn):
     if statement := _TRANSACTIONS.get(conn.dialect.name):
         seen |= {("transaction", *row) for row in conn.exec_driver_sql(statement)}
     return began, seen
+
+
+def _health(cluster, closing):
+    """Each look notes the watched job's last success, if that was the same before and after it."""
+
+    def last_success():
+        return max((run.id for run in cluster.client.runs(job=WATCHED, state="succeeded", limit=1)), default=None)
+
+    while not cluster.journal.read("start") and not closing.wait(PERIOD):
+        pass
+    while not closing.wait(HEALTH_PERIOD):
+        with suppress(StoreError):
+            success, since = last_success(), true_time()
+            problems = [(each.code, each.subject) for each in cluster.client.health().problems]
+            if ("store_unreachable", None) not in problems and success == last_success():
+                cluster.journal.write("health", since=since, success=success, problems=problems)
 
 
 def _repeat(cluster, closing, work, link=lambda url: nullcontext(SimpleNamespace(url=url))):

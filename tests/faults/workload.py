@@ -30,6 +30,7 @@ PERIODS = dict.fromkeys(JOBS, 1) | {"each": 3}
 ENQUEUED = ["flaky", "ledger", "limited", "split", "limited", "plain", "limited", "saga"]
 LEDGER = "CREATE TABLE ledger (run BIGINT, step INTEGER, writer VARCHAR(32))"
 BEHIND_SECONDS = 8
+WATCHED, DEADLINE = "skipping", 2  # a job, and its `succeed_within`
 
 
 def build(journal, producing, number, *, mixed, **settings):
@@ -76,7 +77,7 @@ def build(journal, producing, number, *, mixed, **settings):
     async def each():
         return await nap(0.4)
 
-    @job("skipping")
+    @job(WATCHED, **({} if mixed else {"succeed_within": DEADLINE}))
     async def skipping():
         return await nap(1.3)
 
