@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import uuid
@@ -5,12 +6,25 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests import shortcuts
 from tests.services import engine_for, fresh_database
 from tests.support import START, Processes
 from tocsin import Scheduler
 from tocsin.testing import ManualClock
 
 DATABASES = ["sqlite", "postgres", "mysql"]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or the collector would walk through every library again and again
+    gc.set_threshold(10_000, 3, 3)
+
+
+@pytest.fixture(autouse=True)
+def _shortcuts(request, monkeypatch):
+    shortcuts.build_commands_once(monkeypatch)
+    if "empty_database" not in request.fixturenames:
+        shortcuts.copy_new_stores(monkeypatch)
 
 
 @pytest.fixture(autouse=True)
@@ -55,7 +69,7 @@ def store(database, _shared_databases, monkeypatch, tmp_path):
 
 @pytest.fixture
 def empty_database(database, tmp_path):
-    """The URL of a database with no tables at all."""
+    """The URL of a database with no tables at all. A test that uses it runs the real migrations."""
     with fresh_database(database, tmp_path) as url:
         yield url
 

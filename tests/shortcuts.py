@@ -1,0 +1,43 @@
+"""Work that would be the same in thousands of tests, done once in each process."""
+
+from functools import cache
+
+import typer.testing
+from sqlalchemy import create_engine
+
+from tocsin.store import migrate
+
+_apply, _get_command = migrate._apply, cache(typer.main.get_command)
+
+
+@cache
+def _new_store():
+    """What the migrations leave in an empty SQLite database, as statements."""
+    engine = create_engine("sqlite://")
+    with engine.begin() as conn:
+        _apply(0, connection=conn)
+        # Indexes keep their order, which breaks ties between plans.
+        schema = conn.exec_driver_sql("SELECT sql FROM sqlite_master WHERE name NOT LIKE 'sqlite_%' ORDER BY rowid")
+        statements = [*schema.scalars(), *(sql for sql in conn.connection.iterdump() if sql.startswith("INSERT"))]
+    engine.dispose()
+    return statements
+
+
+def copy_new_stores(monkeypatch):
+    """A new store on SQLite is copied from one that was migrated, in a tenth of the time."""
+    statements = _new_store()
+
+    def apply(current, **target):
+        conn = target.get("connection")
+        if current or conn is None or conn.dialect.name != "sqlite":
+            return _apply(current, **target)
+        for sql in statements:
+            conn.exec_driver_sql(sql)
+        return None
+
+    monkeypatch.setattr(migrate, "_apply", apply)
+
+
+def build_commands_once(monkeypatch):
+    """Typer's runner would read the signatures of all commands for each call."""
+    monkeypatch.setattr(typer.testing, "_get_command", _get_command)
