@@ -81,6 +81,8 @@ def test_a_pool_in_the_file_outranks_the_code(load, make_app, clock):
     ("content", "cause"),
     [
         ('queues = "mail:many"', "bad slots 'many'"),
+        ('queues = "mail=2"', "as in 'mail:2'"),
+        ('queues = ["ocr", "* = 5"]', "follow a colon"),
         ("queues = []", "names no queue"),
         ("queues = { mail = true }", "bad slots True"),
         ('queue = "mail"', "did you mean 'queues'"),

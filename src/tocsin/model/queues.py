@@ -24,9 +24,7 @@ def read_served(value: object) -> Served:
     if isinstance(value, str):
         value = [part for part in value.split(",") if part.strip()]
     if isinstance(value, list | tuple) and all(isinstance(part, str) for part in value):
-        pairs = [
-            (name.strip(), most.strip() if colon else None) for name, colon, most in (p.partition(":") for p in value)
-        ]
+        pairs = [*map(_read_pair, value)]
     elif isinstance(value, Mapping):
         pairs = [*value.items()]
     else:
@@ -39,6 +37,16 @@ def read_served(value: object) -> Served:
             raise BadInput(f"the queue {name!r} is given twice")
         served[name if name == OTHERS else check_name(name)] = _read_slots(name, most)
     return served
+
+
+def _read_pair(text: str) -> tuple[str, str | None]:
+    name, colon, most = (part.strip() for part in text.partition(":"))
+    # Taken for a name, "mail=2" would leave the instance serving a queue that does not exist.
+    meant, equals, slots = (part.strip() for part in name.rpartition("="))
+    if equals and slots.isdigit() and not colon:
+        pair = f"{meant}:{slots}"
+        raise BadInput(f"bad queue {short_repr(name)}: its slots follow a colon, as in {short_repr(pair)}")
+    return name, most if colon else None
 
 
 def _read_slots(name: str, most: object) -> int | None:
