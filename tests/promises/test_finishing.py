@@ -124,6 +124,17 @@ def test_a_killed_1_0_instance_counts_until_its_lease_is_over(old, empty_databas
 
 
 @on_sqlite
+def test_status_tells_of_an_upgrade_until_it_is_finished(old, empty_database):
+    def status():
+        return CliRunner().invoke(cli, ["status", "--store", empty_database], catch_exceptions=False).output
+
+    old.run("app.jobs()", PROGRAM)
+    assert "tocsin migrate --finish" in status()
+    migrate(empty_database, "--finish")
+    assert "tocsin migrate --finish" not in status()
+
+
+@on_sqlite
 def test_a_new_store_starts_finished(old, empty_database, make_app):
     assert "can still use it" not in migrate(empty_database)
     assert make_app(empty_database).enqueue("echo", queue="mail").queue == "mail"

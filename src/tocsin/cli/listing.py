@@ -10,12 +10,13 @@ from tocsin.cli import options
 from tocsin.cli import run_filters as only
 from tocsin.cli.editing import say_overrides
 from tocsin.cli.exits import FAILURE
+from tocsin.cli.migrating import UNFINISHED
 from tocsin.cli.output import counted, say, say_json, say_records, say_table, span, state, when
-from tocsin.cli.targets import queries
+from tocsin.cli.targets import queries, runtime
 from tocsin.errors import BadInput, StoreError
 
 if TYPE_CHECKING:
-    from tocsin.model.records import Run
+    from tocsin.model.records import Health, Run
     from tocsin.scheduler import Scheduler
 
 OneJob = Annotated[str | None, Argument(metavar="[JOB]", help="Only this job's.")]
@@ -191,9 +192,21 @@ def status(
             say(f"Problem: {with_advice(problem)}")
         for warning in health.warnings:
             say(f"Warning: {warning}")
+        if _is_upgrading(app, health):
+            say(f"Note: the upgrade of this store is not finished. {UNFINISHED}")
         if health.ok:
             live = counted(sum(instance.live for instance in health.instances), "live instance")
             warned = f" and {counted(len(health.warnings), 'warning')}" if health.warnings else ""
             say(f"Healthy, with {live}{warned}.")
     if not health.ok or (strict and health.warnings):
         raise Exit(FAILURE)
+
+
+def _is_upgrading(app: "Scheduler", health: "Health") -> bool:
+    """No warning, since keeping the way back to 1.0 open is a choice."""
+    from tocsin.ops import upgrading
+
+    if all(problem.code != "store_unreachable" for problem in health.problems):
+        with suppress(StoreError):
+            return not runtime(app).backend.read(upgrading.is_finished)
+    return False

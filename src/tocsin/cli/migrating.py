@@ -9,6 +9,8 @@ from tocsin.cli.output import progress, say
 from tocsin.cli.targets import for_store, runtime
 from tocsin.errors import BadInput, StoreError
 
+UNFINISHED = "Tocsin 1.0 can still use it. Once none is running, `tocsin migrate --finish` allows every feature of 1.1."
+
 
 def migrate(
     sql: Annotated[bool, Option("--sql", help="Print the statements, and change nothing.")] = False,
@@ -42,4 +44,4 @@ def migrate(
         is_news = database.write(upgrading.finish)
         say("The upgrade is finished: Tocsin 1.0 now refuses this store." if is_news else "Nothing was left to finish.")
     elif not database.read(upgrading.is_finished):
-        say("Tocsin 1.0 can still use it. Once none is running, `tocsin migrate --finish` allows every feature of 1.1.")
+        say(UNFINISHED)
