@@ -198,12 +198,17 @@ def test_celerys_intervals():
         from_celery(Moody())
 
 
-@pytest.mark.parametrize(("country", "part"), [("GB", "SCT"), ("AU", "NSW"), ("CA", "QC")])
+@pytest.mark.parametrize(("country", "part"), [("GB", "SCT"), ("AU", "NSW"), ("CA", "QC"), ("DE", "BY")])
 def test_a_country_whose_parts_differ_gets_a_warning(country, part):
     [warning] = warnings_of(Timetable(business_days(country), "09:00"))
     assert part in warning
     assert warnings_of(Timetable(business_days(f"{country}-{part}"), "09:00")) == []
     assert warnings_of(Timetable(business_days("NL"), "09:00")) == []
+
+
+@pytest.mark.parametrize("country", ["US", "FR", "IT"])
+def test_a_holiday_of_a_few_parts_gets_no_warning(country):
+    assert warnings_of(Timetable(business_days(country), "09:00")) == []
 
 
 def test_subdivisions_by_name():

@@ -1,8 +1,9 @@
 """The calendars of the `holidays` package, by names such as "FR", "US-CA" and "DE-Augsburg"."""
 
 import re
+from collections import defaultdict
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -12,11 +13,11 @@ if TYPE_CHECKING:
     from holidays import HolidayBase
 
 
-def calendar_of(country: str, year: int | None = None) -> "HolidayBase":
+def calendar_of(country: str, years: range | None = None) -> "HolidayBase":
     import holidays
 
     code, _, subdivision = country.partition("-")
-    return holidays.country_holidays(code, subdiv=subdivision or None, years=year)
+    return holidays.country_holidays(code, subdiv=subdivision or None, years=years)
 
 
 def read_country(country: object) -> str:
@@ -47,16 +48,21 @@ def _spelling(country: str) -> str:
 
 @lru_cache(maxsize=256)
 def subdivision_warning(country: str) -> str | None:
-    """A country's own calendar has only the holidays that all its parts share."""
+    """A country's own calendar has only the holidays that all its parts share, so it may lack one that most keep."""
     if "-" in country:
         return None
     year, nation = datetime.now(UTC).year, calendar_of(country)
-    for name in nation.subdivisions:
-        part = calendar_of(f"{country}-{name}", year)
-        if extra := [day for day in sorted(part) if nation.is_working_day(day)]:
+    keeping: defaultdict[date, list[str]] = defaultdict(list)
+    years = range(year, year + 3)  # a holiday can fall on a weekend two years running
+    parts = {name: calendar_of(f"{country}-{name}", years) for name in nation.subdivisions}
+    for name, part in parts.items():
+        for day in part:
+            keeping[day].append(name)
+    for day, names in sorted(keeping.items()):
+        if 2 * len(names) > len(parts) and nation.is_working_day(day):
             return (
                 f"business_days({country!r}) leaves out only the holidays of the whole country, and so not "
-                f"{part[extra[0]]} in {country}-{name}. "
+                f"{parts[names[0]][day]} in {country}-{names[0]}. "
                 f"To follow one place, add its subdivision: {', '.join(nation.subdivisions)}"
             )
     return None

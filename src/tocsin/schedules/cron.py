@@ -20,6 +20,7 @@ from tocsin.schedules.wall_clock import WallClockSchedule
 
 FieldValue: TypeAlias = int | str | Iterable[int | str]
 _ZONE_PREFIX = re.compile(r"(?i)(?:CRON_)?TZ=(\S+) ")
+_SYSTEMD = re.compile(r"[0-9*]:[0-9*]|[A-Z]\.\.[A-Z]|\*-\*|^(\S+ )?(\*-[0-9]\S*|[0-9]+-\*\S*)$|^ONCALENDAR|^[A-Z]+LY$")
 _AWS_CALL = re.compile(r"(?i)(cron|rate|at) ?\( ?(.*?) ?\)")
 
 
@@ -127,11 +128,8 @@ def _unwrap(expression: object, dialect: object) -> tuple[str, str | None, str |
 
 def is_calendar_event(text: str) -> bool:
     """Whether it has something that only systemd's syntax has."""
-    return bool(
-        re.search(
-            r"[0-9*]:[0-9*]|[A-Z]\.\.[A-Z]|\*-\*|^ONCALENDAR|^[A-Z]+LY$", text[:LONGEST_EXPRESSION].strip().upper()
-        )
-    )
+    text = text[:LONGEST_EXPRESSION].strip().upper()
+    return bool(_SYSTEMD.search(text)) and not _AWS_CALL.fullmatch(text)
 
 
 def _other_dialect(text: str) -> str:

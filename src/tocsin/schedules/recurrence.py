@@ -137,7 +137,10 @@ def _local_start(
     if given is None:
         keeps_to_the_day = rule.interval == 1 or DAY % (rule.period * rule.interval) == 0
         if rule.limit or not keeps_to_the_day or (rule.period > DAY and not rule.names_days):
-            raise ValueError("it counts from its start, so give one, such as start='2027-01-05T09:00'")
+            raise ValueError(
+                "it counts from its start, so give one, such as start='2027-01-05T09:00', or "
+                "'DTSTART:20270105T090000' before the rule"
+            )
         return None, zone
     moment = parse_datetime(given, "start")
     if moment.tzinfo and zone is None:

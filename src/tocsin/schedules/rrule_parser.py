@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, date, datetime
+from functools import cache
 from textwrap import dedent
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from tocsin.errors import short_repr, unknown
 from tocsin.schedules.pattern import DAY
 
 LONGEST_TEXT = 10_000
+LONGEST_EVENT = 1_000_000  # with its guests and its description, which are not kept
 MOST_ADDED_DATES = 100
 # The least that each period lasts, in seconds.
 PERIODS = {"SECONDLY": 1, "MINUTELY": 60, "HOURLY": 3600, "DAILY": DAY, "WEEKLY": 7 * DAY}
@@ -65,6 +67,8 @@ class ParsedRecurrence(NamedTuple):
 def parse_recurrence(text: object) -> ParsedRecurrence:
     if not isinstance(text, str):
         raise ValueError("give text such as 'FREQ=WEEKLY;BYDAY=TU'")
+    if len(text) <= LONGEST_EVENT:
+        text = _timing_of_event("\n".join(text.removeprefix("\ufeff").upper().splitlines()))
     if len(text) > LONGEST_TEXT:
         raise ValueError(f"it is longer than {LONGEST_TEXT:,} characters")
     found: dict[str, list[tuple[str | None, str]]] = {name: [] for name in _PROPERTIES}
@@ -74,7 +78,10 @@ def parse_recurrence(text: object) -> ParsedRecurrence:
         if name not in found:
             raise ValueError(f"{short_repr(name)} is not supported: give {', '.join(_PROPERTIES)} lines")
         zone = next((each.removeprefix("TZID=").strip('"') for each in parameters if each.startswith("TZID=")), None)
+        zone = zone and _iana_name(zone)
         found[name] += [(zone, value)] if name == "RRULE" else [(zone, item) for item in value.split(",")]
+    if found["DTSTART"] and not found["RRULE"]:
+        raise ValueError("it does not repeat: give one RRULE, such as 'FREQ=WEEKLY;BYDAY=TU', or use Once for one date")
     if len(found["RRULE"]) != 1 or len(found["DTSTART"]) > 1:
         raise ValueError("give one RRULE, such as 'FREQ=WEEKLY;BYDAY=TU', and at most one DTSTART; AnyOf joins several")
     if len(found["RDATE"]) > MOST_ADDED_DATES:
@@ -89,15 +96,31 @@ def parse_recurrence(text: object) -> ParsedRecurrence:
     return ParsedRecurrence("\n".join([rule, *lines]), _rule(parts), first, zone, dates["EXDATE"], dates["RDATE"])
 
 
+def _timing_of_event(text: str) -> str:
+    """Of a whole calendar event, only the lines that say when it happens. Other text stays as it is."""
+    if not (events := text.count("BEGIN:VEVENT")):
+        return text
+    if events > 1:
+        raise ValueError("it holds several events: give one, with EXDATE and RDATE for an occurrence that was moved")
+    text = re.sub(r"\n[ \t]", "", dedent(text)).partition("BEGIN:VEVENT")[2].partition("END:VEVENT")[0]
+    return "\n".join(re.findall(rf"(?m)^[ \t]*+((?:{'|'.join(_PROPERTIES)}|EXRULE)[:;].*)", text))
+
+
 def _lines(text: str) -> list[str]:
-    """In capitals and without blanks. Of a whole calendar event, only the lines that say when it happens."""
-    text = "\n".join(text.removeprefix("\ufeff").upper().splitlines())
-    if events := text.count("BEGIN:VEVENT"):
-        if events > 1:
-            raise ValueError("it holds several events: give one")
-        text = re.sub(r"\n[ \t]", "", dedent(text)).partition("BEGIN:VEVENT")[2].partition("END:VEVENT")[0]
-        text = "\n".join(re.findall(rf"(?m)^[ \t]*((?:{'|'.join(_PROPERTIES)}|EXRULE)[:;].*)", text))
+    """Without blanks."""
     return [line for piece in _LINE_START.split(text) if (line := "".join(piece.split()))]
+
+
+def _iana_name(zone: str) -> str:
+    """Outlook writes the names that Windows has for zones, such as "Romance Standard Time"."""
+    return zone if "/" in zone else _windows_zones().get(zone, zone)
+
+
+@cache
+def _windows_zones() -> dict[str, str]:
+    from tzlocal.windows_tz import win_tz
+
+    return {name.upper().replace(" ", ""): key for name, key in win_tz.items() if name != "UTC"}
 
 
 def _parts(text: str) -> dict[str, str]:
