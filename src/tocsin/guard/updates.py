@@ -14,14 +14,12 @@ from tocsin.model.overrides import changed, in_force, overrides_of
 from tocsin.model.policy import JOB_OPTIONS, check_options
 from tocsin.model.records import stored_schedule
 from tocsin.model.rows import CANCELLED, PENDING, JobRow, RunRow, dumps, loads
-from tocsin.ops import approval, editing
+from tocsin.ops import approval, editing, job_work
 from tocsin.ops import jobs as job_ops
 from tocsin.ops.enqueue import check_published
-from tocsin.ops.overview import JobView
 from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.rules import planning
-from tocsin.rules.jobs import ENDED, run_of
-from tocsin.rules.timeline import in_utc
+from tocsin.rules.jobs import ENDED
 from tocsin.schedules import for_job, to_spec
 
 
@@ -76,16 +74,10 @@ def update(work: UnitOfWork, seen: JobRow, timing: Timing, args: object, reader:
 def skip_next(work: UnitOfWork, principal: str, name: str, limits: Limits) -> RunRow:
     quota = Quota(work, principal, limits)
     job = _lock_open(work, principal, name)
-    if not (coming := JobView(job).coming(work.now, 1)):
+    if (occurrence := job_work.next_occurrence(work, job)) is None:
         raise Refused("not_found", f"{name!r} has no run to come, so there is none to skip")
     quota.count_change()
-    planned = (run for run in work.snapshot(job).planned() if run.scheduled_for == coming[0])
-    run = next(planned, None) or work.add_run(
-        run_of(job, work.policy(job.task, job.policy), "scheduled", coming[0], coming[0])
-    )
-    run.end(CANCELLED, "skipped on request", work.now)
-    work.add_audit(principal, "skip", job, f"the run at {in_utc(coming[0])}")
-    return run
+    return job_work.skip(work, job, occurrence, principal)
 
 
 def _lock_open(work: UnitOfWork, principal: str, name: str) -> JobRow:

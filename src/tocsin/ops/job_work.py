@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from tocsin.errors import Conflict
-from tocsin.model.rows import PENDING
-from tocsin.ops import runs
+from tocsin.model.rows import CANCELLED, PENDING, UNFINISHED, JobRow, RunRow
+from tocsin.ops.overview import JobView
 from tocsin.ops.unit_of_work import UnitOfWork
+from tocsin.rules.jobs import run_of
 from tocsin.rules.timeline import in_utc
 from tocsin.store import job_work, jobs
 from tocsin.store.session import Session
@@ -32,10 +33,20 @@ def ongoing(db: Session, name: str) -> Ongoing:
     return Ongoing(job_work.next_planned(db, name), size, **counts)
 
 
-def skip(work: UnitOfWork, name: str, occurrence: int, actor: str | None) -> None:
-    """Cancel the run of one occurrence, unless it has started."""
-    for run in work.runs_of(work.job(name)):
-        if (run.kind, run.scheduled_for, run.started_at) == ("scheduled", occurrence, None) and run.state in PENDING:
-            runs.cancel(work, run.id, actor)
-            return
-    raise Conflict(f"the run of {in_utc(occurrence)} is no longer planned: it has started, or was skipped or moved")
+def next_occurrence(work: UnitOfWork, job: JobRow) -> int | None:
+    """The first that is still to come, and has not been skipped."""
+    return next(iter(JobView(job).coming(work.now, 1)), None)
+
+
+def skip(work: UnitOfWork, job: JobRow, occurrence: int, actor: str | None) -> RunRow:
+    """Cancel the run of one occurrence, unless it has started. The next one gets a run to cancel if it has none yet."""
+    runs = [run for run in work.runs_of(job) if (run.kind, run.scheduled_for) == ("scheduled", occurrence)]
+    run = next((run for run in runs if run.state in PENDING and run.started_at is None), None)
+    if run is None:
+        if any(each.state in UNFINISHED for each in runs) or occurrence != next_occurrence(work, job):
+            cause = "it has started, or was skipped or moved"
+            raise Conflict(f"the run of {in_utc(occurrence)} is no longer planned: {cause}")
+        run = work.add_run(run_of(job, work.policy(job.task, job.policy), "scheduled", occurrence, occurrence))
+    run.end(CANCELLED, "skipped on request", work.now)
+    work.add_audit(actor, "skip", job, f"the run at {in_utc(occurrence)}")
+    return run

@@ -22,7 +22,7 @@ class JobWork:
         return self._backend.read(partial(job_work.ongoing, name=self._name))
 
     def skip(self, occurrence: int) -> None:
-        self._backend.transact(partial(job_work.skip, name=self._name, occurrence=occurrence, actor=self._actor))
+        self._backend.transact(lambda work: job_work.skip(work, work.job(self._name), occurrence, self._actor))
 
     def backfill(self, start: Instant, end: Instant, rerun: bool, agree: Agree) -> int:
         def use_case(work: UnitOfWork) -> int:
