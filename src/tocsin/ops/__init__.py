@@ -2,7 +2,7 @@
 
 Locks are taken in this order, and a transaction that loses a deadlock all the same is run again:
 
-1. the named lock for instances joining and leaving, or that of a principal's quota
+1. the named lock for instances joining and leaving, that of a principal's quota, or that of the holds
 2. instances
 3. tasks, which guard their limits
 4. jobs, by name. Whoever changes the state of a job's run must hold the job's lock. Only a worker is exempt, when it

@@ -1,10 +1,12 @@
 """Asking for a person's approval of a job, and the two answers."""
 
 from datetime import timedelta
+from hashlib import sha256
 
 from tocsin._util.times import from_micros, micros, parse_duration
+from tocsin.errors import Conflict
 from tocsin.model.records import stored_schedule
-from tocsin.model.rows import JobRow, loads
+from tocsin.model.rows import JobRow, dumps, loads
 from tocsin.ops import jobs
 from tocsin.ops.unit_of_work import PendingEvent, UnitOfWork
 from tocsin.schedules import bind, traits
@@ -26,9 +28,17 @@ def default_ttl(job: JobRow) -> timedelta | None:
     return parse_duration(limit) if limit else None
 
 
-def approve(work: UnitOfWork, name: str, actor: str | None, ttl: timedelta | None) -> tuple[JobRow, bool]:
+def digest(job: JobRow) -> str:
+    """Stands for all that a request asks. Unlike an audit id, it holds whatever order transactions commit in."""
+    asked = [job.task, job.schedule, job.tz, job.origin, job.args, job.policy, job.facts]
+    return sha256(dumps(asked).encode()).hexdigest()[:32]
+
+
+def approve(
+    work: UnitOfWork, name: str, actor: str | None, ttl: timedelta | None, shown: str | None = None
+) -> tuple[JobRow, bool]:
     """The job, and whether it was still waiting."""
-    job = _reviewed(work, name)
+    job = _reviewed(work, name, shown)
     if job.state != PENDING:
         return job, False
     ttl = None if traits(stored_schedule(job.schedule)).is_one_shot else ttl or default_ttl(job)
@@ -40,9 +50,9 @@ def approve(work: UnitOfWork, name: str, actor: str | None, ttl: timedelta | Non
     return job, True
 
 
-def reject(work: UnitOfWork, name: str, actor: str | None) -> tuple[JobRow, bool]:
+def reject(work: UnitOfWork, name: str, actor: str | None, shown: str | None = None) -> tuple[JobRow, bool]:
     """The job, and whether it was still waiting."""
-    job = _reviewed(work, name)
+    job = _reviewed(work, name, shown)
     if job.state != PENDING:
         return job, False
     jobs.close(work, job, "rejected")
@@ -51,7 +61,9 @@ def reject(work: UnitOfWork, name: str, actor: str | None) -> tuple[JobRow, bool
     return job, True
 
 
-def _reviewed(work: UnitOfWork, name: str) -> JobRow:
-    """A request whose time is over expires here, even if no planner has been running."""
+def _reviewed(work: UnitOfWork, name: str, shown: str | None) -> JobRow:
+    """A request whose time is over expires here, even if no planner has been running. `shown` is a `digest`."""
     work.review(job := work.job(name))
+    if job.state == PENDING and shown is not None and shown != digest(job):
+        raise Conflict("The request has changed since this page was loaded: look again.")
     return job

@@ -1,6 +1,7 @@
 """The host's side of guarded scheduling: making callers, and answering their requests."""
 
 from collections.abc import Callable
+from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ from tocsin.handlers.context import current_attempt
 from tocsin.model.records import Job, job_record
 from tocsin.model.rows import JobRow
 from tocsin.scheduler.base import Base
+from tocsin.scheduler.runtime import Runtime
 
 if TYPE_CHECKING:
     from tocsin.guard.caller import Caller
@@ -37,21 +39,26 @@ class GuardCalls(Base):
     @awaitable
     def approve(self, name: str, *, actor: str | None = None, ttl: Duration | None = None) -> Job:
         """Let a job that waits for approval run. A recurring one ends after `ttl`, by default its caller's."""
-        span = None if ttl is None else parse_duration(ttl, "ttl")
-        if span is not None and not span:
-            raise BadInput(f"bad ttl {short_repr(ttl)}: it must be longer than zero")
-        return self._answer(partial(ops.approval.approve, name=name, actor=actor, ttl=span))
+        return answer(self._runtime, partial(ops.approval.approve, name=name, actor=actor, ttl=approval_ttl(ttl)))
 
     @awaitable
     def reject(self, name: str, *, actor: str | None = None) -> Job:
         """End a job that waits for approval, as `done` with the reason `rejected`."""
-        return self._answer(partial(ops.approval.reject, name=name, actor=actor))
+        return answer(self._runtime, partial(ops.approval.reject, name=name, actor=actor))
 
-    def _answer(self, use_case: "Callable[[UnitOfWork], tuple[JobRow, bool]]") -> Job:
-        if (attempt := current_attempt.get(None)) is not None and attempt.run.notes.get("principal") is not None:
-            raise Refused("needs_approval", "a guarded job cannot answer a request for approval: a person must")
-        job, answered = self._backend.transact(use_case)
-        if not answered:
-            why = f" ({job.reason})" if job.reason else ""
-            raise Conflict(f"job {job.name!r} is not waiting for approval: it is {job.state}{why}")
-        return job_record(job)
+
+def approval_ttl(ttl: Duration | None) -> timedelta | None:
+    span = None if ttl is None else parse_duration(ttl, "ttl")
+    if span is not None and not span:
+        raise BadInput(f"bad ttl {short_repr(ttl)}: it must be longer than zero")
+    return span
+
+
+def answer(runtime: Runtime, use_case: "Callable[[UnitOfWork], tuple[JobRow, bool]]") -> Job:
+    if (attempt := current_attempt.get(None)) is not None and attempt.run.notes.get("principal") is not None:
+        raise Refused("needs_approval", "a guarded job cannot answer a request for approval: a person must")
+    job, answered = runtime.backend.transact(use_case)
+    if not answered:
+        why = f" ({job.reason})" if job.reason else ""
+        raise Conflict(f"job {job.name!r} is not waiting for approval: it is {job.state}{why}")
+    return job_record(job)

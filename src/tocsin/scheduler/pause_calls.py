@@ -15,9 +15,17 @@ from tocsin.rules.jobs import EVERYTHING, HOLDERS, OPERATOR
 from tocsin.scheduler import checks
 from tocsin.scheduler.base import Base
 from tocsin.scheduler.checks import JobName, job_name
+from tocsin.scheduler.runtime import Runtime
 
 # Jobs in one transaction when a call covers a group or all of them.
 BATCH = 500
+
+
+def held_name(runtime: Runtime, kind: str, name: object) -> str:
+    """The checked name of a queue, a task or a host."""
+    if kind == "task":
+        return runtime.settings.sizes.name(name, "task name")
+    return check_name(name) if kind == "queue" else check_host(name)
 
 
 class PauseCalls(Base):
@@ -88,15 +96,15 @@ class PauseCalls(Base):
         )
         self._backend.transact(partial(ops.holds.resume, kind=RESTORED[0], name=RESTORED[1], actor=actor))
 
-    def _held(self, name: object, group: object, queue: object, task: object, host: object) -> tuple[str, str] | None:
+    def _held(
+        self, name: object, group: object, queue: object, task: AnyTask | str | None, host: object
+    ) -> tuple[str, str] | None:
         """The kind and name of what is to be paused or resumed, unless that is jobs."""
         if sum(value is not None for value in (name, group, queue, task, host)) != 1:
             raise BadInput("give either a job's name or group=, or one of queue=, task= and host=")
-        if queue is not None:
-            return "queue", check_name(queue)
-        if task is not None:
-            return "task", self._runtime.settings.sizes.name(task_name(task), "task name")
-        return None if host is None else ("host", check_host(host))
+        given = {"queue": queue, "task": None if task is None else task_name(task), "host": host}
+        held = ((kind, held_name(self._runtime, kind, value)) for kind, value in given.items() if value is not None)
+        return next(held, None)
 
     def _in_group(self, group: str | None) -> list[str]:
         names = self._backend.read(partial(ops.queries.job_names, group=checks.name(group, "group")))

@@ -1,6 +1,6 @@
 """Statements on the audit trail."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from sqlalchemy import or_, select
 
@@ -22,6 +22,11 @@ def listing(db: Session, job: str | None, before: int | None, limit: int) -> lis
     if before is not None:
         query = query.where(audit.c.id < before)
     return db.load(AuditRow, query.order_by(audit.c.id.desc()).limit(limit))
+
+
+def latest_since(db: Session, job: str, after: int, actions: Collection[str]) -> AuditRow | None:
+    query = db.select(audit, audit.c.job == job).where(audit.c.id > after, audit.c.action.in_(actions))
+    return next(iter(db.load(AuditRow, query.order_by(audit.c.id.desc()).limit(1))), None)
 
 
 def search(

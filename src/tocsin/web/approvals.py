@@ -7,11 +7,11 @@ from typing import Any, Literal
 from fastapi import APIRouter, Request, Response
 
 from tocsin.errors import BadInput
+from tocsin.ops.approval import digest
 from tocsin.ops.overview import JobView
-from tocsin.scheduler import checks
+from tocsin.scheduler import checks, page_changes
 from tocsin.scheduler.queries import Queries
 from tocsin.web.forms import Form, form_router
-from tocsin.web.job_page import refuse_if_since
 from tocsin.web.option_fields import read_duration
 from tocsin.web.parameters import App, Who
 from tocsin.web.rendering import redirect
@@ -32,9 +32,10 @@ def _lasts(view: JobView, typed: str) -> dict[str, timedelta | str | None]:
 @pages.get("/approvals")
 def approvals(request: Request, app: App, after: str = "", job: str = "") -> Response:
     filters: dict[str, Any] = {"after": checks.name(after or None, "name"), "name": checks.name(job or None, "job")}
-    seen = next((entry.id for entry in app.audit(limit=1)), 0)  # first, so that it is no newer than the page
+    seen = next((entry.id for entry in app.audit(limit=1)), 0)  # two people who saw the same page act once
     found = paged(Queries(app).jobs(state="pending_approval", limit=PAGE + 1, **filters), PAGE)
-    return show(request, app, "approvals.html", requests=found, micros=Queries(app).now(), seen=seen, lasts=_lasts)
+    now = Queries(app).now()
+    return show(request, app, "approvals.html", requests=found, micros=now, seen=seen, lasts=_lasts, digest=digest)
 
 
 @pages.get("/approvals/preview")
@@ -44,11 +45,18 @@ def preview(request: Request, app: App, of: str, ttl: str = "") -> Response:
 
 
 @router.post("/approvals/{verb}")
-def decide(request: Request, app: App, who: Who, form: Form, verb: Literal["approve", "reject"], name: str) -> Response:
+def decide(
+    request: Request,
+    app: App,
+    who: Who,
+    form: Form,
+    verb: Literal["approve", "reject"],
+    name: str,
+    shown: str | None = None,
+) -> Response:
     form.on_refusal(partial(approvals, request, app))
     if verb == "reject":
-        app.reject(name, actor=who.actor)
+        page_changes.reject(app, name, who.actor, shown)
     else:
-        refuse_if_since(app, form, name, ["add", "replace", "update"])
-        app.approve(name, actor=who.actor, ttl=read_duration(form, "ttl", "duration"))
+        page_changes.approve(app, name, who.actor, read_duration(form, "ttl", "duration"), shown)
     return redirect(request, "/approvals", did=verb)

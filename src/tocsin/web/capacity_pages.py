@@ -1,15 +1,14 @@
 """The pages of queues, pools, tasks and hosts, and pausing them."""
 
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 from pydantic import NonNegativeInt
 
 from tocsin.actions.notify import NOTIFIERS
-from tocsin.errors import Conflict
-from tocsin.model.pauses import Terms
-from tocsin.scheduler import Scheduler, checks
+from tocsin.scheduler import checks
+from tocsin.scheduler.page_changes import HoldChanges
 from tocsin.scheduler.queries import Queries
 from tocsin.web.forms import Form, form_router
 from tocsin.web.option_fields import read_end
@@ -58,26 +57,15 @@ def ask_to_pause(request: Request, app: App, _: Operator, kind: Kind, name: str)
 @router.post("/pause")
 def pause(request: Request, app: App, who: Who, form: Form, kind: Kind, name: str) -> Response:
     form.on_refusal(partial(ask_to_pause, request, app, who, kind, name))
-    _refuse_if_unseen(app, form, kind, name)
-    subject: dict[str, Any] = {kind: name}
-    app.pause(**subject, until=read_end(form, Queries(app).settings.tz), reason=form.text("reason"), actor=who.actor)
+    until = read_end(form, Queries(app).settings.tz)
+    HoldChanges(app, kind, name, who.actor, form.get("hold")).pause(until, form.text("reason"))
     return redirect(request, _LISTS[kind], did="hold")
 
 
 @router.post("/resume")
 def resume(request: Request, app: App, who: Who, form: Form, kind: Kind, name: str) -> Response:
-    _refuse_if_unseen(app, form, kind, name)
-    subject: dict[str, Any] = {kind: name}
-    app.resume(**subject, actor=who.actor)
+    HoldChanges(app, kind, name, who.actor, form.get("hold")).resume()
     return redirect(request, _LISTS[kind], did="resume")
-
-
-def _refuse_if_unseen(app: Scheduler, form: Form, kind: str, name: str) -> None:
-    """An old page must not lift or replace a pause that it did not show."""
-    hold = Queries(app).hold(kind, name)
-    if hold is not None and "hold" in form and form["hold"] != f"{hold.since} {hold.ends_at}":
-        terms = Terms(hold.actor, hold.reason, hold.ends_at).after("paused")
-        raise Conflict(f"Since this page was loaded, the {kind} {name} was {terms}")
 
 
 @router.post("/forget")

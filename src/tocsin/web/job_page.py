@@ -1,6 +1,5 @@
 """A job's page, and the changes that are made from it."""
 
-from collections.abc import Collection
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from tocsin.model.overrides import Override
 from tocsin.model.records import Job
 from tocsin.scheduler import Scheduler
 from tocsin.scheduler.job_work import JobWork
+from tocsin.scheduler.page_changes import JobChanges
 from tocsin.scheduler.queries import Queries
 from tocsin.schedules import from_spec
 from tocsin.web import charts, typed_values, wording
@@ -69,15 +69,11 @@ def version(app: Scheduler, name: str) -> int:
     return next((entry.id for entry in app.audit(name, limit=1)), 0)
 
 
-def refuse_if_since(app: Scheduler, form: Submission, name: str, actions: Collection[str]) -> None:
-    """Refuse a form whose page was made before one of these was done to the job."""
-    if "seen" not in form:
-        return
-    seen = typed_values.read(typed_values.integer, form["seen"], "version")
-    for entry in app.audit(name):
-        if entry.id > seen and entry.action in actions:
-            who = f" by {entry.actor}" if entry.actor else ""
-            raise Conflict(f"The job has changed since this page was loaded ({entry.action}{who}): look again.")
+def _changes(app: Scheduler, who: Who, form: Submission, name: str) -> JobChanges:
+    seen = typed_values.read(typed_values.integer, form["seen"], "version") if "seen" in form else None
+    if seen is not None and not 0 <= seen < 2**63:
+        raise BadInput("bad version: load the page again")
+    return JobChanges(app, name, who.actor, seen)
 
 
 def argument_fields(app: Scheduler, job: Job) -> Fields:
@@ -150,10 +146,9 @@ def pause_form(request: Request, app: App, _who: Operator, name: str) -> Respons
 def pause(request: Request, app: App, who: Who, form: Form, name: str) -> Response:
     form.on_refusal(partial(pause_form, request, app, who, name))
     until, work = read_end(form, app.get_job(name).tz), JobWork(app, name, who.actor)
-    refuse_if_since(app, form, name, ["pause"])
     if "stop" in form and (count := work.ongoing().total):
         _agree_to_stop(form, name, count)
-    app.pause(name, until=until, reason=form.text("reason"), actor=who.actor)
+    _changes(app, who, form, name).pause(until, form.text("reason"))
     if "stop" in form:
         work.stop(False, lambda _count: None)
     return redirect(request, "/job", name=name, did="pause_job")
@@ -174,8 +169,7 @@ def stop(request: Request, app: App, who: Who, form: Form, name: str, backfill: 
 @router.post("/job/resume")
 def resume(request: Request, app: App, who: Who, form: Form, name: str) -> Response:
     form.on_refusal(partial(job, request, app, name))
-    refuse_if_since(app, form, name, ["pause"])
-    app.resume(name, actor=who.actor)
+    _changes(app, who, form, name).resume()
     return redirect(request, "/job", name=name, did="resume")
 
 
@@ -191,17 +185,15 @@ def skip(request: Request, app: App, who: Who, form: Form, name: str, at: int) -
 @router.post("/job/reset")
 def reset(request: Request, app: App, who: Who, form: Form, name: str) -> Response:
     form.on_refusal(partial(job, request, app, name))
-    refuse_if_since(app, form, name, ["update"])
-    app.reset_job(name, actor=who.actor)
+    _changes(app, who, form, name).reset()
     return redirect(request, "/job", name=name, did="reset")
 
 
 @router.post("/job/remove")
 def remove(request: Request, app: App, who: Who, form: Form, name: str) -> Response:
     form.on_refusal(partial(job, request, app, name))
-    refuse_if_since(app, form, name, ["add", "replace", "update"])
     try:
-        app.remove_job(name, actor=who.actor)
+        _changes(app, who, form, name).remove()
     except NotFound:
         if not version(app, name):
             raise
