@@ -49,7 +49,9 @@ class _Generator(GenerateJsonSchema):
         return published
 
 
-def schema_for(model: type[BaseModel]) -> dict[str, Any]:
+def schema_for(model: type[BaseModel] | TypeAdapter[Any]) -> dict[str, Any]:
+    if isinstance(model, TypeAdapter):
+        return model.json_schema(schema_generator=_Generator)
     return model.model_json_schema(schema_generator=_Generator)
 
 

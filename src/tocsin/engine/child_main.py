@@ -21,6 +21,7 @@ from tocsin.engine.child_errors import copy_error
 from tocsin.engine.child_logging import follow_parent
 from tocsin.engine.child_protocol import Address, Done, Start, Work, find_member
 from tocsin.engine.log_records import add_run_facts
+from tocsin.engine.tracebacks import traceback_text
 from tocsin.errors import TocsinError, summary
 from tocsin.handlers.app import App, Wrap
 from tocsin.handlers.handler import Handler, every_handler
@@ -70,7 +71,7 @@ class Program:
         try:
             task, env = self._tasks.get(work.run.task) or self._import(work)
         except BaseException as error:
-            outcome = Outcome("errored", reason=summary(error), error=invoke.traceback_text(error))
+            outcome = Outcome("errored", reason=summary(error), error=traceback_text(error))
             return Done(outcome, exception=copy_error(error), is_usable=False)
         entry, policy = Entry(task, work.policy, work.pipes), load_policy(work.policy, work.run.policy)
         attempt = ChildAttempt(work.run, entry, policy, env, self._parent)

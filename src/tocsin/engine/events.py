@@ -114,9 +114,7 @@ def _log(event: "PendingEvent", level: int, now: int) -> None:
 
 
 def _exc_info(error: BaseException | None) -> Any:
-    """Without our own frame, from which the handler was called."""
-    frames = None if error is None else error.__traceback__
-    return None if error is None else (type(error), error, frames and (frames.tb_next or frames))
+    return None if error is None else (type(error), error, error.__traceback__)
 
 
 def matching(pattern: str) -> list[str]:

@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import threading
-import traceback
 from collections.abc import Awaitable, Sequence
 from contextlib import AsyncExitStack, nullcontext
 from functools import partial
@@ -12,6 +11,7 @@ from typing import Any
 from tocsin._util.loops import CannotRun, GetLoop, run_here, run_on
 from tocsin._util.times import duration_in_words
 from tocsin.engine.attempt import Attempt
+from tocsin.engine.tracebacks import traceback_text
 from tocsin.errors import BadInput, ClaimLost, TocsinError, summary
 from tocsin.handlers.context import current_attempt
 from tocsin.handlers.handler import class_names
@@ -23,7 +23,7 @@ from tocsin.handlers.signals import Await, Continue, Fail, RetryAfter, Skip, Sus
 from tocsin.handlers.tracing import attempt_span, is_traced
 from tocsin.model.records import Alert, Run
 from tocsin.model.rows import RunNotes, dumps
-from tocsin.rules.outcomes import Outcome, shortened
+from tocsin.rules.outcomes import Outcome
 
 _NOTHING = nullcontext()
 _NO_APP = Setups()  # in a child process whose imports lead to no scheduler
@@ -202,8 +202,3 @@ def timed_out(attempt: Attempt, where: str = "") -> Outcome:
 
 def _why(error: BaseException) -> str | None:
     return summary(error).partition(": ")[2] or None
-
-
-def traceback_text(error: BaseException) -> str:
-    frames = error.__traceback__
-    return shortened("".join(traceback.format_exception(type(error), error, frames and (frames.tb_next or frames))))

@@ -5,8 +5,7 @@ As in `journal`, a coroutine that is not `awaited` never suspends.
 
 import inspect
 import threading
-import traceback
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -14,9 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 from tocsin._util.log import log
 from tocsin._util.loops import run_here
+from tocsin._util.schemas import holds_secret
 from tocsin._util.sizes import one_line
 from tocsin._util.times import micros
 from tocsin.engine.journal import Identity, Journal, blocking
+from tocsin.engine.tracebacks import chain, traceback_text
 from tocsin.errors import BadInput, ClaimLost, StepFailed, TocsinError, WaitTimeout, summary
 from tocsin.handlers.context import current_step
 from tocsin.handlers.handler import class_names
@@ -29,7 +30,7 @@ from tocsin.model.rows import FAILED, SUCCEEDED, dumps, loads
 from tocsin.model.steps import WAITS, StepRow
 from tocsin.ops import steps
 from tocsin.rules.crashes import digest
-from tocsin.rules.outcomes import Outcome, delay_before_retry, shortened
+from tocsin.rules.outcomes import Outcome, delay_before_retry
 from tocsin.store.handler_transaction import open_transaction
 
 if TYPE_CHECKING:
@@ -78,7 +79,7 @@ class StepRunner:
         """The attempt's outcome, given the handler's. A stored failure would only come again, so it is not retried."""
         if (verdict := self.journal.verdict) is not None:
             return verdict
-        for error, is_cause in _chain(outcome.exception):
+        for error, is_cause in chain(outcome.exception):
             for position in (position for told, position in self._failures if told is error):
                 return replace(outcome, kind=outcome.kind if is_cause else "failed", failed_step=position)
         return outcome
@@ -160,8 +161,9 @@ class StepRunner:
             raise error
         retry, now = definition.retry or attempt.policy.retry, attempt.now()
         retried = definition.retry_on if definition.retry else attempt.entry.handler.retry_on
-        step.reason = one_line(str(error) or "it failed" if isinstance(error, Fail | RetryAfter) else summary(error))
-        step.error = shortened("".join(traceback.format_exception(error))).replace("\0", "\ufffd")
+        why = str(error) or "it failed" if isinstance(error, Fail | RetryAfter) else summary(error)
+        step.reason = one_line(attempt.secrets.star(why))
+        step.error = attempt.secrets.star(traceback_text(error)).replace("\0", "\ufffd")
         is_excluded = retried is not None and not isinstance(error, RetryAfter) and not retried & class_names(error)
         if isinstance(error, Fail) or is_excluded or step.attempts >= retry.attempts:
             step.wake_at, step.last_begun, self._causes[step.position] = None, self.journal.last_position, error
@@ -181,6 +183,8 @@ class StepRunner:
                 if is_new:
                     step.topic = wait.topic
                     step.wake_at = wait.until if wait.duration is None else step.started_at + micros(wait.duration)
+                    if wait.model is not None and holds_secret(schema := round_trip_for(wait.model).list_schema):
+                        step.message_schema = schema
                 if step.state == WAITS:
                     step = await self._look(wait, replace(step, last_begun=journal.last_position), is_new, awaited)
                 if step.state == SUCCEEDED and wait.model is not None and not step.attempts:
@@ -211,7 +215,7 @@ class StepRunner:
             round_trip_for(wait.model).decode(step.result or "null")
         except BadInput as error:
             step.state, step.last_begun = FAILED, self.journal.last_position
-            step.reason = one_line(f"the message on {step.topic!r} is bad: {error}")
+            step.reason = one_line(self._attempt.secrets.star(f"the message on {step.topic!r} is bad: {error}"))
         await self.journal.store(step, awaited)
         return step
 
@@ -242,14 +246,3 @@ class StepRunner:
 def _run_blocking(attempting: Callable[[bool], Coroutine[Any, Any, StepRow]]) -> StepRow:
     with around_blocking.get()():
         return run_here(attempting(False))
-
-
-def _chain(
-    error: BaseException | None, is_cause: bool = False, depth: int = 20
-) -> Iterator[tuple[BaseException, bool]]:
-    """An exception, its members and what led to it, each with whether it only led to it."""
-    if error is not None and depth:
-        yield error, is_cause
-        for member in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
-            yield from _chain(member, is_cause, depth - 1)
-        yield from _chain(error.__cause__ or error.__context__, True, depth - 1)

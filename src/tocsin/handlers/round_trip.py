@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from enum import Enum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
@@ -24,6 +24,7 @@ from pydantic import (
 )
 from pydantic_core import SchemaError, to_jsonable_python
 
+from tocsin._util.schemas import schema_for
 from tocsin._util.validation import explain
 from tocsin.errors import BadArguments
 
@@ -39,6 +40,11 @@ class RoundTrip:
         parts = [*_parts(self._adapter.core_schema)]
         self._has_any = any(part.get("type") == "any" or part.get("extra_fields_behavior") == "allow" for part in parts)
         self.reads_other_names = any(part.get("validation_alias") != part.get("serialization_alias") for part in parts)
+
+    @cached_property
+    def list_schema(self) -> str:
+        """The JSON Schema of a list of such values."""
+        return json.dumps(schema_for(self._adapter))
 
     def allows(self, value: object) -> bool:
         """As it is, with no conversion."""
@@ -58,7 +64,7 @@ class RoundTrip:
                         return plain
         raise BadArguments(
             f"{what} would not arrive as it was given: its annotation cannot rebuild this {type(value).__name__} "
-            "from JSON. Name its exact type, tell the members of a union apart, or pass plain values"
+            "from JSON. Name its exact type, tell the members of a union apart, or use plain values, such as an id"
         )
 
     def decode(self, text: str) -> object:

@@ -45,6 +45,7 @@ class Facts:
     all_paused: str | None = None  # says so, with any end and reason
     holds: list[HoldRow] = field(default_factory=list)
     overdue: list[str] = field(default_factory=list)
+    suspended: list[RunRow] = field(default_factory=list)  # runs with steps that may keep an overdue job's turn
     jobs: list[JobRow] = field(default_factory=list)  # those that may be in trouble
     waiting: list[Waiting] = field(default_factory=list)
     running: list[tuple[RunRow, Policy]] = field(default_factory=list)  # those that have a `warn_after`

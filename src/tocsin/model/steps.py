@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Final, Literal, NamedTuple, cast
 
+from tocsin._util.secrets import masked
 from tocsin._util.times import from_micros
 from tocsin.model.rows import CANCELLED, FAILED, FINISHED, RunRow, loads
 
@@ -34,6 +35,7 @@ class StepRow:
     result: str | None = None
     reason: str | None = None
     error: str | None = None  # a traceback
+    message_schema: str | None = None  # JSON: for a list of a receive's messages, if its model has secrets
 
     @property
     def label(self) -> str:
@@ -75,6 +77,7 @@ class Step:
         position: From 1, in the order in which the run began its steps.
         number: From 1, among the calls of that name. None if it has a key.
         state: `cancelled` if its run ended while it waited.
+        result: With stars for what the model of a `receive` marks as secret.
         reason: Why it, or its last attempt, failed.
         error: The traceback.
         wakes_at: The end of a sleep, the timeout of a receive, or the next attempt.
@@ -121,7 +124,7 @@ def step_record(row: StepRow, run: RunRow) -> Step:
         row.attempts,
         from_micros(row.started_at),
         None if row.finished_at is None else from_micros(row.finished_at),
-        None if state == FAILED else loads(row.result),
+        None if state == FAILED else masked([loads(row.result)], loads(row.message_schema, {}))[0],
         row.reason,
         row.error,
         None if row.wake_at is None else from_micros(row.wake_at),

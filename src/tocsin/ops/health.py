@@ -53,6 +53,8 @@ def read_facts(db: Session, own: OwnReport, name: str | None = None) -> Facts:
         facts.self_reports[own.instance_id] = [*own.findings]
     facts.all_paused, facts.holds = (pauses.kept(db) or [None])[0], holds.listing(db)
     facts.overdue = jobs.overdue(db, now - OVERDUE_AFTER, LISTED, name)
+    suspended = store.suspended(db, facts.overdue, LISTED)
+    facts.suspended = [run for run in suspended if work.policy(run.task, run.policy).overlap != "allow"]
     facts.jobs = up_to_date(db, lambda: _suspect_jobs(db, now)) if name is None else [queries.current_job(db, name)]
     facts.waiting = store.waiting(db, now, name)
     facts.running = [(run, work.policy(run.task, run.policy)) for run in store.running_with_warn_after(db, name)]

@@ -33,7 +33,7 @@ def plan(work: UnitOfWork, run: RunRow, from_step: str | int | None) -> Rewind:
         elif step.position == run.notes.get("failed_step"):
             raise Conflict(
                 f"run {run.id} cannot go on from its failed step {step.label}, since {later.label} has run after it "
-                "and may have undone earlier steps: choose the step to start again from, with from_step"
+                "and may have undone earlier steps: choose the step to start again from (from_step, or --from-step)"
             )
     gathers = [step for step in again if step.kind == "gather"]
     return Rewind([step for step in again if step.kind != "gather"], waiting + gathers)

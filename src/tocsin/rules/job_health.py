@@ -10,6 +10,7 @@ from tocsin.model.overrides import overrides_of
 from tocsin.model.pauses import Terms
 from tocsin.model.rows import FAILED, SECOND, JobRow, RunRow, loads
 from tocsin.rules.jobs import AUTOMATIC, ENDED
+from tocsin.rules.overlap import why_turn_is_kept
 from tocsin.rules.timeline import in_utc
 from tocsin.rules.troubles import KEEPS_SKIPPING, RETRYING, SKIPS_TO_WARN, is_slow
 
@@ -29,7 +30,9 @@ _WHY_DROPPED = {
 
 
 def overdue(facts: Facts) -> Iterator[Finding]:
-    return (Finding(f"job {name!r} is overdue", "job_overdue", name) for name in facts.overdue)
+    for name in facts.overdue:
+        why = why_turn_is_kept(run for run in facts.suspended if run.job == name)
+        yield Finding(f"job {name!r} is overdue{why}", "job_overdue", name)
 
 
 def troubled(facts: Facts) -> Iterator[Finding]:

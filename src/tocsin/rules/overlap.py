@@ -1,7 +1,9 @@
 """Which of a job's runs may start (G4). Those are released: timed or ready. The others are blocked."""
 
+from collections.abc import Iterable
+
 from tocsin.model.overrides import first_end
-from tocsin.model.rows import BLOCKED, BUSY, LINED_UP, NEVER, READY, RELEASED, TIMED, WAITING, RunRow
+from tocsin.model.rows import BLOCKED, BUSY, GATHERING, LINED_UP, NEVER, READY, RELEASED, TIMED, WAITING, RunRow
 from tocsin.rules.snapshot import JobSnapshot, is_marked, is_on_schedule
 
 PARALLEL_BACKFILLS = 100
@@ -41,6 +43,14 @@ def release_runs(snapshot: JobSnapshot, unready: list[RunRow]) -> None:
         run.expires_at = _deadline(snapshot, run)
         if (approved_to := snapshot.job.expires_at) is not None and is_on_schedule(run):
             run.expires_at = min(approved_to + 1, run.expires_at or NEVER)
+
+
+def why_turn_is_kept(runs: Iterable[RunRow]) -> str:
+    """To follow the news that a job is overdue: which of its runs keeps the turn while it waits for a step."""
+    for run in runs:
+        if run.state in (TIMED, GATHERING) and run.notes.get("waits"):
+            return f': run {run.id} keeps its turn and {run.reason}. With overlap="allow", the next would start'
+    return ""
 
 
 def is_held(snapshot: JobSnapshot, run: RunRow) -> bool:

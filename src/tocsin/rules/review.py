@@ -222,7 +222,8 @@ def _watch_occurrences(snapshot: JobSnapshot, unstarted: list[RunRow]) -> list[i
     times = []
     overdue = job.owed_since is not None and now >= job.owed_since + OVERDUE_AFTER
     if overdue and not notes.get("told_overdue"):
-        snapshot.events.append(("job.overdue", f"a run due at {in_utc(owed or now)} has not started"))
+        why = "" if snapshot.policy.overlap == "allow" else overlap.why_turn_is_kept(snapshot.runs)
+        snapshot.events.append(("job.overdue", f"a run due at {in_utc(owed or now)} has not started{why}"))
     if overdue or notes.get("told_overdue"):
         job.note(told_overdue=overdue or None)
     if job.owed_since is not None and not overdue:

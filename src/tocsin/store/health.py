@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Select, and_, exists, func, literal_column, or_, select, update
 
 from tocsin.model.facts import Waiting
-from tocsin.model.rows import FAILED, READY, RUNNING, SKIPPED, SUCCEEDED, THROTTLED, TIMED, JobRow, RunRow
+from tocsin.model.rows import FAILED, GATHERING, READY, RUNNING, SKIPPED, SUCCEEDED, THROTTLED, TIMED, JobRow, RunRow
 from tocsin.store.hints import ours_unindexed, unindexed
 from tocsin.store.jobs import is_failing
 from tocsin.store.overview import ended_since
@@ -54,6 +54,13 @@ def running_with_warn_after(db: Session, job: str | None) -> list[RunRow]:
     of_task = exists().where(db.ours(tasks), tasks.c.name == run.task, tasks.c.policy.contains(_SLOW, autoescape=True))
     query = db.select(queue, *in_state(queue, RUNNING), or_(run.policy.contains(_SLOW, autoescape=True), of_task))
     return db.load(RunRow, query if job is None else query.where(run.job == job))
+
+
+def suspended(db: Session, names: Sequence[str], limit: int) -> list[RunRow]:
+    """The runs of these jobs that have steps, and wait for a time or for child runs."""
+    run = queue.c
+    query = db.select(queue, db.among(run.job, names), run.state.in_((TIMED, GATHERING)), run.steps > 0)
+    return db.load(RunRow, query.limit(limit)) if names else []
 
 
 def running_since(db: Session) -> dict[str, int]:

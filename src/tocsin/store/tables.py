@@ -229,7 +229,7 @@ steps = _table(
     *_columns(Word, "args_digest"),
     *_columns(Name, "step_key topic"),
     *_columns(Document, "name", nullable=False),
-    *_columns(Document, "children result reason error"),
+    *_columns(Document, "children result reason error message_schema"),
     _index("steps_receiving", "topic namespace finished_at started_at", "topic IS NOT NULL"),
 )
 

@@ -110,7 +110,7 @@ def _steps_table() -> Table:
         Column("args_digest", Word),
         *(Column(name, Name) for name in ("step_key", "topic")),
         Column("name", Document, nullable=False),
-        *(Column(name, Document) for name in ("children", "result", "reason", "error")),
+        *(Column(name, Document) for name in ("children", "result", "reason", "error", "message_schema")),
         **MYSQL,
     )
 
