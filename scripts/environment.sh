@@ -1,5 +1,8 @@
 # Sourced from the checkout's root by the scripts beside it.
 
+# Python compiles what is imported, once. Without bytecode, each of the tests' many processes would do it again.
+unset PYTHONDONTWRITEBYTECODE
+
 supported='import sys; sys.exit(sys.version_info < (3, 11))'
 
 find_python() {
@@ -27,7 +30,7 @@ prepare_environment() {
     wanted=$(cat pyproject.toml requirements-dev.txt | cksum)
     if [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]; then
         echo "Installing into .venv: $*" >&2
-        .venv/bin/python -m pip install --quiet --disable-pip-version-check "$@"
+        .venv/bin/python -m pip install --quiet --no-compile --disable-pip-version-check "$@"
         echo "$wanted" >"$stamp"
     fi
 }

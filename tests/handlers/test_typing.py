@@ -1,7 +1,6 @@
 """What type checkers make of a user's program."""
 
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Literal, get_args, get_origin, get_type_hints
 
 import pytest
 
+from tests.services import program
 from tests.support import ROOT
 from tocsin.model.policy import JOB_OPTIONS, RUN_OPTIONS, Policy
 from tocsin.model.typed_options import JobOptions, TaskOptions
@@ -31,8 +31,8 @@ def test_the_typed_options_are_the_real_ones():
 
 @pytest.mark.parametrize("checker", CHECKERS)
 def test_a_checker_finds_the_planted_mistakes_and_nothing_else(checker, tmp_path, monkeypatch):
-    if checker == "pyright" and not shutil.which("node"):
-        pytest.skip("pyright needs Node.js on PATH")
+    if checker == "pyright":
+        program("node")
     monkeypatch.setenv("PYRIGHT_PYTHON_IGNORE_WARNINGS", "1")  # or it looks for a newer release
     (tmp_path / "program.py").write_text(PROGRAM)
     (tmp_path / "pyrightconfig.json").write_text('{"reportUnnecessaryComparison": "error"}')
