@@ -16,6 +16,7 @@ DATABASES = ["sqlite", "postgres", "mysql"]
 
 
 def pytest_collection_finish():
+    shortcuts.share_default_tls_context()
     gc.freeze()  # or the collector would walk through every library again and again
     gc.set_threshold(10_000, 3, 3)
 

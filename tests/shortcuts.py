@@ -1,5 +1,6 @@
 """Work that would be the same in thousands of tests, done once in each process."""
 
+from contextlib import suppress
 from functools import cache
 
 import typer.testing
@@ -41,3 +42,13 @@ def copy_new_stores(monkeypatch):
 def build_commands_once(monkeypatch):
     """Typer's runner would read the signatures of all commands for each call."""
     monkeypatch.setattr(typer.testing, "_get_command", _get_command)
+
+
+def share_default_tls_context():
+    """PyMySQL would load every root certificate for each connection, though it checks none by default."""
+    with suppress(ImportError):
+        from pymysql.connections import Connection
+
+        create = Connection._create_ssl_ctx
+        default = cache(lambda: create(None, {}))
+        Connection._create_ssl_ctx = lambda conn, options: default() if options == {} else create(conn, options)
