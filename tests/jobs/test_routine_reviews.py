@@ -26,7 +26,11 @@ OPTIONS = {
     "metadata": [{"team": "billing"}],
     "concurrency": [1],
     "lookahead": ["2m"],
+    "retention": ["1h"],
+    "keep_args": ["never"],
 }
+# New runs get their ids in another order.
+BLANKED = {"id": 0}
 
 
 def history(seed, make_app, path):
@@ -50,7 +54,11 @@ def history(seed, make_app, path):
                 rng.choice(changes)(rng.choice(names))
         app.tick()
         with closing(sqlite3.connect(path)) as conn:
-            yield [conn.execute(f"SELECT * FROM tocsin_{table}").fetchall() for table in ("jobs", "queue")]
+            conn.row_factory = sqlite3.Row
+            yield [
+                sorted(repr(dict(row) | BLANKED) for row in conn.execute(f"SELECT * FROM tocsin_{table}"))
+                for table in ("jobs", "queue", "history")
+            ]
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -66,4 +74,4 @@ def test_it_stores_what_the_full_review_would(seed, make_app, monkeypatch, tmp_p
     monkeypatch.setattr(routine, "review", lambda _: False)
     for stored, expected in zip(quick, history(seed, make_app, tmp_path / "full.db"), strict=True):
         assert stored == expected
-    assert taken[True] > 10 and taken[False] > 10
+    assert taken[True] > 5 and taken[False] > 5

@@ -34,7 +34,7 @@ def commit(work: UnitOfWork) -> None:
         pipes.gather(work, ended)
         children.follow(work, ended)
         on_failure.start_runs(work, ended)
-        _wake_dependants(work, ended)
+        work.wake_dependants({run.job for run in ended if run.job})
         alerts.note_deliveries(work, ended)
         alerts.raise_alerts(work, work.events[alerted:])
         work.events += (recoveries := alerts.recoveries(work, ended))
@@ -67,7 +67,7 @@ def write_runs(work: UnitOfWork) -> list[RunRow]:
     new = sorted((run for run in work.new_runs if run.state != WITHDRAWN), key=lambda run: run.listed_at)
     work.new_runs = []
     stored = list(work.runs.values())
-    changed = [run for run in stored if work.as_stored[run.id] != stored_values(run)]
+    changed = [run for run in stored if not (was := work.as_stored[run.id]) or was != stored_values(run)]
     gone = [run for run in changed if run.state in FINISHED or run.state == WITHDRAWN]
     ended = [run for run in (*changed, *new) if run.state in FINISHED]
     for run in ended:
@@ -127,10 +127,3 @@ def _close(work: UnitOfWork, run: RunRow) -> None:
         run.keep_until = work.now + micros(policy.retention)
     if run.notes_json is not None and '"fields"' in run.notes_json:
         run.note(fields=None)
-
-
-def _wake_dependants(work: UnitOfWork, ended: list[RunRow]) -> None:
-    needed = {run.job for run in ended if run.job}
-    if needed and (dependants := jobs.awaiting(work.db, needed)):
-        jobs.review_soon(work.db, dependants, work.due_by)
-        work.topics.add("plan")

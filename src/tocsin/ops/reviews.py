@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tocsin._util.sizes import Sizes
 from tocsin.model.rows import JobRow
+from tocsin.ops import routine
 from tocsin.ops.editing import end_overrides_if_due
 from tocsin.ops.pauses import resume_if_due
 from tocsin.ops.unit_of_work import TransactionOptions, UnitOfWork, Unreadable
@@ -32,9 +33,11 @@ def review_due(work: UnitOfWork, limit: int) -> int:
     return _review(work, jobs.due_for_review(work.db, [*work.options.local_schedules], work.due_by, limit))
 
 
-def review_succeeded(work: UnitOfWork, by: int, limit: int) -> int:
-    """Likewise the jobs with a success that they have yet to count, and need to `by` that instant."""
-    return _review(work, queue.jobs_with_successes(work.db, by=by, limit=limit))
+def review_succeeded(work: UnitOfWork, after: int, by: int, limit: int) -> int:
+    """Likewise the jobs with a success that they have yet to count, and need to within that span."""
+    names = queue.jobs_to_review(work.db, after, by, limit)
+    done = routine.review(work, names) if by > work.now else set()
+    return len(done) + _review(work, names - done)
 
 
 def _review(work: UnitOfWork, names: Collection[str]) -> int:

@@ -147,10 +147,11 @@ class UnitOfWork:
         fresh = [run for run in locked if run.id not in self.runs]
         for run in fresh:
             self.runs[run.id] = run
-            self.as_stored[run.id] = None if finished else stored_values(run)
             if run.state == SUCCEEDED and not finished:
                 self.as_stored[run.id] = ()  # so that the commit moves it to the history
                 self.announced.add(run.id)
+            else:
+                self.as_stored[run.id] = None if finished else stored_values(run)
             if run.job in self._runs_of:
                 self._runs_of[run.job].append(run)
         return fresh
@@ -246,6 +247,12 @@ class UnitOfWork:
         review.catch_up(snapshot, closing=closing)
         needs = [(run, need(run)) for run in dependencies.due_runs(snapshot)]
         review.plan_next(snapshot, needs, closing=closing)
+
+    def wake_dependants(self, needed: Collection[str]) -> None:
+        """Runs of these jobs have ended."""
+        if needed and (dependants := jobs.awaiting(self.db, needed)):
+            jobs.review_soon(self.db, dependants, self.due_by)
+            self.topics.add("plan")
 
     def add_audit(self, actor: str | None, action: str, subject: JobRow | RunRow | None, detail: object = None) -> None:
         job = subject.name if isinstance(subject, JobRow) else subject.job if subject else None

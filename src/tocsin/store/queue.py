@@ -1,6 +1,8 @@
 """Statements on unfinished runs."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from sqlalchemy import BigInteger, bindparam, delete, select, text, update
@@ -34,10 +36,13 @@ _PEEK = f"""SELECT {_NEXT_TIMER}, {_NEXT_TIMER.replace("SELECT queue_at", "SELEC
 _BY_ID = kept_select(queue).with_hint(queue, "FORCE INDEX (PRIMARY)", "mysql")
 _LOCKING = {skip: _BY_ID.order_by(queue.c.id).with_for_update(skip_locked=skip) for skip in (False, True)}
 _NOT_LINED_UP = kept_select(queue, queue.c.id).where(queue.c.state != LINED_UP)
+_LOCKING_NOT_LINED_UP = kept_select(queue).where(queue.c.state != LINED_UP).with_for_update()
+_IN_BRIEF = "id task job kind state scheduled_for started_at finished_at policy notes_json"
+_BRIEF_RUNS = kept_select(queue, *(queue.c[name] for name in _IN_BRIEF.split()))
 _SUCCESSES = kept_select(queue, queue.c.job).where(queue.c.state == constant(SUCCEEDED))
 _SUCCESS_OF_JOB = _SUCCESSES.where(queue.c.job == bindparam("job")).limit(1)
 _URGENT_SUCCESSES = (
-    _SUCCESSES.where(queue.c.queue_at <= bindparam("by"))
+    _SUCCESSES.where(queue.c.queue_at > bindparam("after"), queue.c.queue_at <= bindparam("by"))
     .order_by(queue.c.queue_at)
     .limit(bindparam("limit", type_=BigInteger))
 )
@@ -66,8 +71,10 @@ def ids_of_jobs(db: Session, jobs: Sequence[str]) -> list[int]:
 
 
 def lock_of_jobs(db: Session, jobs: Sequence[str]) -> list[RunRow]:
-    # Found first and locked by id: InnoDB would otherwise lock an index entry before its row, and claims the reverse.
-    return lock(db, ids_of_jobs(db, jobs))
+    if db.dialect.locks_index_first:
+        return lock(db, ids_of_jobs(db, jobs))
+    found = db.ask_among(_LOCKING_NOT_LINED_UP, queue.c.job, jobs)
+    return [RunRow(*values) for values in sorted(found, key=itemgetter(0))]
 
 
 def lock_lined_up(db: Session, job: str, limit: int | None) -> list[RunRow]:
@@ -163,10 +170,29 @@ def for_planner(db: Session) -> tuple[int | None, int | None, bool]:
     return review_by, timeout_at, message is not None
 
 
-def jobs_with_successes(db: Session, *, job: str | None = None, by: int = NEVER, limit: int = NEVER) -> set[str]:
-    """The jobs that have yet to count a success; with `limit`, those that are most urgent."""
-    found = db.ask(_URGENT_SUCCESSES, by=by, limit=limit) if job is None else db.ask(_SUCCESS_OF_JOB, job=job)
-    return {name for (name,) in found}
+def jobs_with_successes(db: Session, *, job: str | None = None) -> set[str]:
+    """The jobs that have yet to count a success."""
+    if job is None:
+        return jobs_to_review(db, -NEVER, NEVER, NEVER)
+    return {name for (name,) in db.ask(_SUCCESS_OF_JOB, job=job)}
+
+
+def jobs_to_review(db: Session, after: int, by: int, limit: int) -> set[str]:
+    """The most urgent of those, among the jobs that must count it within this span."""
+    return {name for (name,) in db.ask(_URGENT_SUCCESSES, after=after, by=by, limit=limit)}
+
+
+def lone_successes(db: Session, jobs: Sequence[str]) -> dict[str, RunRow]:
+    """By job, where a success is its only run here: as much of that as a review reads. The job's lock guards it."""
+    found = db.ask_among(_BRIEF_RUNS, queue.c.job, jobs)
+    counts = Counter(values[2] for values in found)
+    return {
+        job: RunRow(
+            id, task, job, kind, state, 0, at, at, at, started_at=began, finished_at=ended, policy=own, notes_json=notes
+        )
+        for id, task, job, kind, state, at, began, ended, own, notes in found
+        if state == SUCCEEDED and counts[job] == 1
+    }
 
 
 def move_planned(db: Session, task: str, old: str, new: str) -> None:
@@ -211,6 +237,11 @@ def remove(db: Session, runs: Sequence[RunRow]) -> None:
 def archive(db: Session, runs: Sequence[RunRow]) -> None:
     remove(db, runs)
     db.insert(history, runs)
+
+
+def move_to_history(db: Session, ids: Sequence[int]) -> None:
+    """Archive successes just as they are stored."""
+    db.dialect.claiming.move_to_history(db.conn, ids)
 
 
 def restore(db: Session, runs: Sequence[RunRow]) -> None:

@@ -15,6 +15,8 @@ RUN_COLUMNS = ", ".join(tables.STORED_FIELDS[tables.queue])
 CARRIED = ", ".join(
     sorted({*tables.queue.c.keys()} & {*tables.history.c.keys()} - {"state", "reason", "finished_at", "result"})
 )
+COPY_TO_HISTORY = f"""INSERT INTO tocsin_history ({CARRIED}, state, missed, finished_at, result)
+    SELECT {CARRIED}, state, 0, finished_at, result FROM tocsin_queue"""
 
 
 class Claim(NamedTuple):
@@ -79,6 +81,12 @@ class Claiming(ABC):
     @abstractmethod
     def succeed(self, conn: Connection, successes: Sequence[Success], *, archive: bool) -> int:
         """End the runs that meet `UNDISTURBED` and are not locked, and return how many. `archive` also moves them."""
+
+    def move_to_history(self, conn: Connection, ids: Sequence[int]) -> None:
+        """Archive successes that were left in the queue table."""
+        chosen = f"WHERE id IN ({','.join(map(str, ids))})"
+        conn.exec_driver_sql(f"{COPY_TO_HISTORY} {chosen}")
+        conn.exec_driver_sql(f"DELETE FROM tocsin_queue {chosen}")
 
 
 # These have `:named` parameters, the fields of `Claim`.

@@ -72,3 +72,6 @@ class SQLiteClaiming(Claiming):
     def succeed(self, conn: Connection, successes: Sequence[Success], *, archive: bool) -> int:
         statement = _ARCHIVE if archive else _MARK
         return sum(driver_of(conn).execute(statement, (document,)).rowcount for _, document in batches(successes))
+
+    def move_to_history(self, conn: Connection, ids: Sequence[int]) -> None:
+        driver_of(conn).execute(f"{base.COPY_TO_HISTORY} WHERE id IN (SELECT value FROM json_each(?))", (dumps(ids),))

@@ -23,6 +23,7 @@ class Dialect(ABC):
     clock_sql: str | None = None  # the database's time in microseconds; none where that is this host's
     one_writer = False
     mixes_snapshots = False  # a caller's transaction may lock a row's newest version, and go on reading older ones
+    locks_index_first = False  # a locking read locks an index entry before its row, the reverse of a claim
     poll_seconds = 0.8  # the most that a lost hint or a step of the clock costs
 
     @abstractmethod

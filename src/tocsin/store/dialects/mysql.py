@@ -28,6 +28,7 @@ class MySQL(Server):
     extra = "mysql"
     claiming = MySQLClaiming()
     mixes_snapshots = True  # in REPEATABLE READ, its default
+    locks_index_first = True
     poll_seconds = 0.25  # it gives no hints
     clock_sql = "SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
     waiting_methods = ("query", "commit", "rollback", "ping", "autocommit")
