@@ -7,6 +7,7 @@ import pytest
 
 from tests.guard.shorthand import HOURLY, after, listen, live, refusal, trail
 from tocsin import Every, Refused
+from tocsin.guard import tools
 
 DAILY = {"days": "daily", "times": ["09:00"]}
 
@@ -204,3 +205,38 @@ def test_a_schedule_is_refused_alike_by_each_verb(approved, schedule, code, word
     ):
         assert (refused.code, words in refused.message) == (code, True), refused.message
     assert ada.jobs() == [job]
+
+
+def test_skipping_a_day_leaves_the_others(app, hire, clock):
+    ada = hire(app, beyond="allow", ttl=None)
+    name = ada.create_job("remind", at("00:00", "23:50") | {"tz": "Asia/Tokyo"}).name
+    assert [ada.skip_next(name, on="2027-01-06").scheduled_for.day for _ in range(2)] == [5, 6]
+    for day in "2027-01-06", "2027-01-01":
+        assert refusal(ada.skip_next, name, on=day).code == "not_found"
+    for day in "tomorrow", "2027-02-30", "0001-01-01", "2027-01-07T00:00", 7:
+        assert refusal(ada.skip_next, name, on=day).code == "bad_args"
+    days = [(run.scheduled_for + timedelta(hours=9)).day for run in live(app, clock, 16, "6h")]
+    assert sorted(set(days)) == [5, 7, 8]
+
+
+def test_an_update_that_undoes_a_skip_says_so(approved):
+    ada, job = approved
+    ada.skip_next(job.name, on="2027-01-05")
+    assert ada.update_job(job.name, args={"note": "pill"}).warnings == []
+    (warning,) = ada.update_job(job.name, schedule=at("10:00")).warnings
+    assert "2027-01-05 was skipped" in warning
+
+
+def test_the_advice_on_a_quartz_expression_can_be_followed(memory, hire):
+    ada, schedule = hire(memory), {"cron": "0 0 12 ? * 2-6"}
+    assert 'dialect="quartz"' in ada.preview(schedule).warnings[0]
+    assert "Monday to Friday" in ada.preview(schedule | {"dialect": "quartz"}).description
+    assert refusal(ada.preview, {"cron": "0 * * ? * 2", "dialect": "quartz"}).code == "too_frequent"
+
+
+def test_a_model_is_told_the_end_that_comes_first(memory, hire):
+    ada = hire(memory)
+    for ttl, end in ("30d", "2027-01-08T23:59:59"), ("2d", "2027-01-06T"):
+        job = memory.approve(ada.create_job("remind", DAILY, ends_at="2027-01-08").name, ttl=ttl)
+        assert f"It ends at {end}" in tools.call(ada, "get_job", {"name": job.name})["summary"]
+    assert tools.call(ada, "skip_next", {"name": job.name, "on": "2027-01-05"})["skipped"].startswith("2027-01-05")

@@ -49,6 +49,7 @@ def test_a_caller_previews_changes_and_skips(app, shop, client_as):
         assert caller.patch(path, json=body).json()["code"] == "bad_args"
     job = caller.patch(path, json=changes).json()
     assert (job["next_run_at"], job["args"]) == ("2027-01-04T10:00:00Z", {"note": "later"})
+    assert caller.post(f"{path}/skip?on=2027-01-05").json()["code"] == "not_found"
     run = caller.post(f"{path}/skip").json()
     assert (run["state"], run["scheduled_for"]) == ("cancelled", "2027-01-04T10:00:00Z")
     assert caller.get(path).json()["state"] == "done"

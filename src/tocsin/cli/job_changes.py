@@ -48,9 +48,11 @@ def approve(
 
 
 def _ending(job: "Job") -> str:
-    if job.expires_at:
+    from tocsin.guard.answers import last_instant
+
+    if end := last_instant(job):
         early = ", before its next occurrence" if job.state == "active" and not job.next_run_at else ""
-        return f"It ends at {when(job.expires_at, job.tz)}{early}."
+        return f"It ends at {when(end, job.tz)}{early}."
     return "It runs once." if job.schedule and traits(job.schedule).is_one_shot else "It runs until it is removed."
 
 

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from tocsin._util.times import from_micros, to_micros
+from tocsin._util.times import from_micros, parse_zone, to_micros
 from tocsin.guard.approvals import recurs
 from tocsin.guard.limits import Limits
 from tocsin.guard.schedules import warnings_for
+from tocsin.guard.updates import next_on
 from tocsin.model.records import Job, job_record, stored_schedule
 from tocsin.model.rows import MINUTE, JobRow
 from tocsin.ops.approval import PENDING
@@ -43,6 +44,24 @@ class Preview:
 def with_warnings(row: JobRow) -> Job:
     job = job_record(row)
     return replace(job, warnings=warnings_for(job.schedule, job.tz)) if job.schedule else job
+
+
+def last_instant(job: Job) -> datetime | None:
+    """The end of its `ttl` or its `ends_at`, whichever comes first."""
+    asked = job.policy.get("ends_at")
+    return min(filter(None, [job.expires_at, asked and datetime.fromisoformat(asked)]), default=None)
+
+
+def after_update(before: JobRow, row: JobRow, now: datetime) -> Job:
+    """A skip is of one instant, so under other times the job runs on that day after all."""
+    job = with_warnings(row)
+    skipped = [at for at in before.notes.get("taken") or () if at > to_micros(now)]
+    if skipped and (before.schedule, before.tz) != (row.schedule, row.tz):
+        zone = parse_zone(row.tz)
+        for day in dict.fromkeys(from_micros(at).astimezone(zone).date() for at in skipped):
+            if next_on(row, day, to_micros(now)) is not None:
+                job.warnings.append(f"a run on {day} was skipped, but the job now runs that day: skip again if need be")
+    return job
 
 
 def preview_of(row: JobRow, status: Status) -> Preview:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from datetime import datetime
+from datetime import date, datetime
 from functools import partial
 from inspect import getdoc
 from typing import Any, Protocol, TypeVar
@@ -11,10 +11,10 @@ from tocsin._util.aio import awaitable
 from tocsin._util.times import Instant, from_micros, to_micros
 from tocsin.errors import short_repr, unknown
 from tocsin.guard import changes, updates
-from tocsin.guard.answers import Preview, Status, preview_of, with_warnings
+from tocsin.guard.answers import Preview, Status, after_update, preview_of, with_warnings
 from tocsin.guard.limits import Limits
 from tocsin.guard.refusals import Denials, Refused, refusing
-from tocsin.guard.requests import BOUNDS, CHANGES, FIELDS, Reader, Request, only_fields
+from tocsin.guard.requests import BOUNDS, CHANGES, FIELDS, Reader, Request, only_fields, read_day
 from tocsin.handlers.handler import Handler
 from tocsin.handlers.tasks import AnyTask
 from tocsin.model.records import JOB_STATES, RUN_STATES, Job, Run, TaskInfo, job_record, run_record
@@ -152,12 +152,13 @@ class Caller:
             self._reader.task(seen.task)
             timing = self._reader.timing(fields, seen.tz, job_record(seen).schedule)
             row = self._within_quota(partial(updates.update, seen=seen, timing=timing, args=args, reader=self._reader))
-        return with_warnings(row)
+        return after_update(seen, row, self._reader.now())
 
     @awaitable
-    def skip_next(self, name: str) -> Run:
-        """Cancel the next occurrence that is still to come, and return its run. The job goes on after it."""
-        change = partial(updates.skip_next, principal=self._principal, name=name, limits=self._limits)
+    def skip_next(self, name: str, *, on: date | str | None = None) -> Run:
+        """Cancel the next occurrence that is still to come, or the next `on` that day, and return its run."""
+        day = None if on is None else read_day(on)
+        change = partial(updates.skip_next, principal=self._principal, name=name, limits=self._limits, on=day)
         return _own_part(self._within_quota(change))
 
     @awaitable

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from tocsin._util.times import duration_in_words, parse_zone
+from tocsin.guard.answers import last_instant
 from tocsin.guard.caller import Caller, next_times
 from tocsin.guard.limits import Limits
 from tocsin.guard.requests import BOUNDS
@@ -46,9 +47,9 @@ def job_reply(caller: Caller, job: Job, opening: str = "") -> Json:
         summary += "It will NOT run until a person approves it, so tell the user."
         summary += f" The request lapses at {ends}." if ends else ""
     else:
-        summary += f"It is {job.state}{why}." + (
-            f" It ends {'by' if bounds['ends_at'] else 'at'} {ends}." if ends and job.state != "done" else ""
-        )
+        summary += f"It is {job.state}{why}."
+        if ends and job.state != "done":
+            summary += f" It ends at {_local(last_instant(job), job.tz)}."
     if times:
         summary += f" Next{'' if job.state == 'active' else ', if it is active by then'}: {', '.join(times)}."
     elif ends and job.state == "active":
@@ -97,8 +98,8 @@ def update_job(caller: Caller, **request: Any) -> Json:
     return job_reply(caller, caller.update_job(**request), "Updated. ")
 
 
-def skip_next(caller: Caller, name: str) -> Json:
-    run, job = caller.skip_next(name), caller.get_job(name)
+def skip_next(caller: Caller, name: str, on: str | None = None) -> Json:
+    run, job = caller.skip_next(name, on=on), caller.get_job(name)
     skipped = _local(run.scheduled_for, job.tz)
     return job_reply(caller, job, f"The run at {skipped} is skipped. ") | {"skipped": skipped}
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Mapping
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, NamedTuple
 
 from tocsin._util.sizes import Sizes
@@ -89,6 +89,14 @@ def only_fields(fields: object, known: tuple[str, ...]) -> Mapping[str, Any]:
             cause = f"only the host sets {name!r}" if name in _HOSTS_OWN else f"{short_repr(name)} is not expected"
             raise Refused("bad_args", f"{cause}: leave it out. This request takes {', '.join(known) or 'nothing'}")
     return fields
+
+
+def read_day(value: object) -> date:
+    text = value.strip() if isinstance(value, str) else str(value)
+    if not _DATE.fullmatch(text):
+        raise Refused("bad_args", f"bad day {short_repr(value)}: write a date such as '2027-01-05'")
+    with refusing("bad_args"):
+        return parse_instant(text, parse_zone("UTC"), "day").date()
 
 
 def _is_none(value: object) -> bool:

@@ -28,7 +28,7 @@ FORMS: dict[str, tuple[str, ...]] = {
     "in": (),
     "at": (),
     "every": (),
-    "cron": (),
+    "cron": ("dialect",),
     "days": ("times",),
     "rrule": ("start",),
     "calendar": (),
@@ -103,7 +103,7 @@ def _stored_form(
 ) -> dict[str, Any]:
     if not isinstance(spec, Mapping):
         raise BadSchedule(f"bad schedule {short_repr(spec)}: {_ADVICE}")
-    known = (*forms, "times", "start", "tz")
+    known = (*forms, "dialect", "times", "start", "tz")
     for key in spec:
         if key not in known:
             raise BadSchedule(unknown("schedule key", short_repr(key).strip("'"), known))

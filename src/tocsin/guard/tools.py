@@ -80,6 +80,7 @@ _FORMS = {
     },
     "times": {"type": "array", "items": {"type": "string"}, "description": 'With days, such as ["09:00", "17:30"].'},
     "cron": _text("Repeatedly, by a cron expression, such as '0 9 * * mon-fri'."),
+    "dialect": _text("With cron: quartz or aws, for an expression of theirs, where Sunday is 1."),
     "rrule": _text("Repeatedly, by an RFC 5545 rule, such as FREQ=WEEKLY;INTERVAL=2;BYDAY=TU. Give start too."),
     "start": _text("With rrule: its first date and its time of day, such as 2027-01-05T09:00."),
     "calendar": _text("Repeatedly, by a systemd calendar event, such as 'Mon..Fri 09:00'."),
@@ -136,8 +137,9 @@ _TOOLS = {
     ),
     "skip_next": _Tool(
         replies.skip_next,
-        "Skip a job's next run, and keep the later ones. Each call skips one more.",
-        _NAME,
+        "Skip a job's next run, and keep the later ones. Each call skips one more. If the user names a day, give it as "
+        "on, since the next run may be on another.",
+        _NAME | {"on": _text("Skip the next run on this date in the job's zone, such as 2027-01-05.")},
         ("name",),
         "changes",
     ),

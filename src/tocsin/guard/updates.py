@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from datetime import date, datetime, time
 
+from tocsin._util.times import parse_zone, to_micros
 from tocsin.errors import InThePast
 from tocsin.guard import approvals
 from tocsin.guard.changes import lock_own, unless_upgrading
@@ -17,10 +19,13 @@ from tocsin.model.rows import CANCELLED, PENDING, JobRow, RunRow, dumps, loads
 from tocsin.ops import approval, editing, job_work
 from tocsin.ops import jobs as job_ops
 from tocsin.ops.enqueue import check_published
+from tocsin.ops.overview import JobView
 from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.rules import planning
 from tocsin.rules.jobs import ENDED
 from tocsin.schedules import for_job, to_spec
+
+_END_OF_DAY = time.max.replace(fold=1)  # some zones repeat the hour before midnight
 
 
 def update(work: UnitOfWork, seen: JobRow, timing: Timing, args: object, reader: Reader) -> JobRow | None:
@@ -71,13 +76,19 @@ def update(work: UnitOfWork, seen: JobRow, timing: Timing, args: object, reader:
     return job
 
 
-def skip_next(work: UnitOfWork, principal: str, name: str, limits: Limits) -> RunRow:
+def skip_next(work: UnitOfWork, principal: str, name: str, limits: Limits, on: date | None) -> RunRow:
     quota = Quota(work, principal, limits)
     job = _lock_open(work, principal, name)
-    if (occurrence := job_work.next_occurrence(work, job)) is None:
-        raise Refused("not_found", f"{name!r} has no run to come, so there is none to skip")
+    if (occurrence := next_on(job, on, work.now) if on else job_work.next_occurrence(work, job)) is None:
+        raise Refused("not_found", f"{name!r} has no run to come{f' on {on}' if on else ''}, so there is none to skip")
     quota.count_change()
     return job_work.skip(work, job, occurrence, principal)
+
+
+def next_on(job: JobRow, day: date, now: int) -> int | None:
+    """Its next occurrence on that day of its zone."""
+    first, last = (to_micros(datetime.combine(day, at, parse_zone(job.tz))) for at in (time.min, _END_OF_DAY))
+    return next(iter(JobView(job).coming(max(now, first - 1), 1, until=last)), None)
 
 
 def _lock_open(work: UnitOfWork, principal: str, name: str) -> JobRow:

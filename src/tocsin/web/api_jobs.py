@@ -120,11 +120,11 @@ def preview_job(who: Who, body: Annotated[Any, Body()]) -> Response:
 
 
 @router.post("/jobs/{name:path}/skip", response_model=Run)
-def skip_next_run(who: Who, name: str) -> Response:
-    """For a caller: cancel the job's next occurrence."""
+def skip_next_run(who: Who, name: str, on: str | None = None) -> Response:
+    """For a caller: cancel the job's next occurrence, or its next `on` that date."""
     if not who.caller:
         raise Problem(403, "forbidden", "this is for callers: an operator cancels the job's planned run")
-    return one(who.caller.skip_next(name))
+    return one(who.caller.skip_next(name, on=on))
 
 
 @router.post("/jobs/{name:path}/reset", response_model=Job)
