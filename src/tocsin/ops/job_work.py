@@ -39,11 +39,12 @@ def next_occurrence(work: UnitOfWork, job: JobRow) -> int | None:
 
 
 def skip(work: UnitOfWork, job: JobRow, occurrence: int, actor: str | None) -> RunRow:
-    """Cancel the run of one occurrence, unless it has started. The next one gets a run to cancel if it has none yet."""
+    """Cancel the run of one occurrence, unless it has started. One to come gets a run to cancel if it has none yet."""
     runs = [run for run in work.runs_of(job) if (run.kind, run.scheduled_for) == ("scheduled", occurrence)]
     run = next((run for run in runs if run.state in PENDING and run.started_at is None), None)
     if run is None:
-        if any(each.state in UNFINISHED for each in runs) or occurrence != next_occurrence(work, job):
+        is_to_come = JobView(job).coming(max(work.now, occurrence - 1), 1) == [occurrence]
+        if any(each.state in UNFINISHED for each in runs) or not is_to_come:
             cause = "it has started, or was skipped or moved"
             raise Conflict(f"the run of {in_utc(occurrence)} is no longer planned: {cause}")
         run = work.add_run(run_of(job, work.policy(job.task, job.policy), "scheduled", occurrence, occurrence))
