@@ -21,6 +21,14 @@ def pytest_collection_finish():
     gc.set_threshold(10_000, 3, 3)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """A worker of xdist cannot send a log with half a surrogate pair in it, and would end the whole session."""
+    report = yield
+    report.sections = [(title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections]
+    return report
+
+
 @pytest.fixture(autouse=True)
 def _shortcuts(request, monkeypatch):
     shortcuts.build_commands_once(monkeypatch)
