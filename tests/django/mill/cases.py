@@ -78,6 +78,12 @@ class RolledBack(Jobs, TestCase):
         tasks.in_steps_async.enqueue()
         assert ([run.result for run in app.tick()], labels()) == ([1], ["awaited step", "step"])
 
+    def test_steps_that_are_gathered_keep_their_transactions_apart(self):
+        run = tasks.in_steps_at_once.enqueue()
+        app.tick()
+        assert [each.state for each in app.steps(run)] == ["failed", "succeeded", "succeeded"]
+        assert labels() == ["first", "second"]
+
     def test_a_sandbox_sees_the_tests_data_in_the_projects_zone(self):
         Sack.objects.create(label="mine")
         [run] = simulate(app, "1d", start="2027-01-04T00:00Z")

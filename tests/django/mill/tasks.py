@@ -1,4 +1,6 @@
+import asyncio
 import os
+import time
 from contextlib import nullcontext
 
 import django
@@ -68,6 +70,20 @@ def sacks():
 async def in_steps_async(before: int = Depends(sacks)):
     await fill_step.aio("awaited step")
     return before
+
+
+@step(retry=1)
+@transaction.atomic
+def fill_slowly(label: str) -> None:
+    Sack.objects.create(label=label)
+    time.sleep(0.05)  # so that the two would overlap
+    if label == "torn":
+        raise ValueError(label)
+
+
+@app.task
+async def in_steps_at_once():
+    await asyncio.gather(*map(fill_slowly.aio, ["torn", "first", "second"]), return_exceptions=True)
 
 
 @task
