@@ -95,7 +95,8 @@ def test_a_store_moves_whole_to_each_database(empty_database, make_app, tocsin, 
         (folder := tmp_path / kind).mkdir()
         with ExitStack() as stack:
             url = stack.enter_context(fresh_database(kind, folder))
-            assert "tocsin resume --all --namespace other" in tocsin("restore", "shop.jsonl", "--store", url).stdout
+            said = tocsin("restore", "shop.jsonl", "--store", url).stdout
+            assert "tocsin resume --all --namespace other --store " in said
             moved = contents(url)
             moved["tocsin_holds"] = [row for row in moved["tocsin_holds"] if row["kind"] != "store"]
             moved["tocsin_audit"] = [row for row in moved["tocsin_audit"] if row["action"] != "restore"]

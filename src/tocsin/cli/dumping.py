@@ -62,8 +62,10 @@ def restore(
     say(f"Restored {counted(rows, 'row')} into {database.location.name}.")
     if namespaces:
         say("It is on hold, and starts no run. Once the store that it was copied from is out of use, lift that with:")
+    # Without it, the command would resume the default store, which may be the one that was copied.
+    where = f" --store {quote(database.location.name)}" if store or target else ""
     for name in namespaces[:MOST_NAMED]:
-        say("  tocsin resume --all" + f" --namespace {quote(name)}" * (name != settings.namespace))
+        say("  tocsin resume --all" + f" --namespace {quote(name)}" * (name != settings.namespace) + where)
     if len(namespaces) > MOST_NAMED:
         say(f"and likewise for {counted(len(namespaces) - MOST_NAMED, 'other namespace')}.")
 
