@@ -206,6 +206,16 @@ def test_every_page_fits_a_phone(app, shop, page, address):
         assert not page.evaluate(too_wide), path
 
 
+@pytest.mark.parametrize("prefix", [""])
+def test_a_phone_leaves_room_for_the_name_of_what_failed(app, page):
+    app.task(lambda: 1 / 0, name="refund_order", retry=1)
+    app.enqueue_many("refund_order", [{}] * 12)
+    app.tick()
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.reload()
+    assert page.locator(".items .name", has_text="refund_order").bounding_box()["height"] < 30  # one line
+
+
 def test_a_form_on_another_origin_changes_nothing(app, page, address):
     form = HTMLResponse(f'<form method="post" action="{address}/job/pause?name=charge"><button>Go</button></form>')
     neighbour = FastAPI()

@@ -152,3 +152,13 @@ def test_a_notice_is_left_out_once_it_is_no_longer_true(app, clock, client):
     assert "Queued." in words(client.get(landing))
     app.tick()
     assert "Queued." not in words(client.get(landing))
+
+
+def test_the_page_of_a_run_that_has_just_started_looks_for_its_log_sooner(app, client):
+    @app.task
+    def peek() -> bool:
+        return "data-growing" in client.get(f"/runs/{run.id}").text
+
+    run = peek.enqueue()
+    app.tick()
+    assert app.get_run(run).result is True and "data-growing" not in client.get(f"/runs/{run.id}").text

@@ -178,3 +178,10 @@ def test_a_selection_passes_over_what_cannot_take_the_change(app, client, client
     assert [app.get_run(each).state for each in failed] == ["pending", "failed", "failed"]
     assert "tick the runs" in words(client.post(path), 409)
     assert "checkbox" not in client_as("reader").get("/runs").text
+
+
+def test_a_search_for_a_tag_leads_to_its_runs(app, client):
+    run = app.task(lambda: None, name="invoice").options(tags=["customer:1"]).enqueue()
+    page = client.get("/runs?search=customer:1&task=invoice").text
+    address = re.search(r'href="([^"]*)">Look for it as a tag', page)[1].replace("&amp;", "&")
+    assert "task=invoice" in address and f"#{run.id}<" in client.get(address).text

@@ -130,9 +130,10 @@ class Submission(Mapping[str, str]):
 
     def unsent(self, error: StoreError) -> Response:
         """The same form, to send again when the store is back."""
+        cause = str(error).rstrip(".")
         if self._has_secret:
-            return self._ask(503, "The store cannot be reached", f"{error}. Reload this page to send the form again.")
-        detail = f"{error}. What you typed is kept, and sending it again will not do it twice."
+            return self._ask(503, "The store cannot be reached", f"{cause}. Reload this page to send the form again.")
+        detail = f"{cause}. What you typed is kept, and sending it again will not do it twice."
         return self._ask(503, "The store cannot be reached", detail, "Try again", self.pairs)
 
     @property
