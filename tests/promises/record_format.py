@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-from tests.promises import shop
+from tests.promises import shop, warehouse
 from tests.services import engine_for, fresh_database
 from tests.support import ROOT
 from tocsin import Scheduler
@@ -23,7 +23,8 @@ from tocsin.testing import ManualClock
 FOLDER = Path(__file__).parent / f"format_{migrate.LATEST}"
 NEXT_IDS = {
     "sqlite": "UPDATE sqlite_sequence SET seq = 1000",
-    "postgres": "SELECT setval('tocsin_queue_id_seq', 1000), setval('tocsin_audit_id_seq', 1000)",
+    "postgres": "SELECT setval('tocsin_queue_id_seq', 1000), setval('tocsin_audit_id_seq', 1000), "
+    "setval('tocsin_messages_id_seq', 1000)",
     "mysql": "ALTER TABLE tocsin_queue AUTO_INCREMENT = 1000",
 }
 
@@ -46,6 +47,9 @@ def dump(app, url, database):
 
 
 def record(url, database):
+    newer = Scheduler(url, clock=ManualClock(shop.RECORDED_AT), namespace=warehouse.NAMESPACE)
+    warehouse.declare(newer, "the recorded release")
+    warehouse.fill(newer)
     clock = ManualClock("2027-01-04T00:00:00Z")
     older = Scheduler(url, clock=clock)
     older.job("@yearly", name="retired")(lambda: None)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from sqlalchemy import column, inspect, table
 
-from tests.promises import shop
+from tests.promises import shop, warehouse
 from tests.services import engine_for
 from tocsin.model.records import JOB_STATES, RUN_STATES, as_json
 from tocsin.store import tables
@@ -40,7 +40,7 @@ def test_a_recorded_store_opens_whole(recorded, empty_database, make_app):
     assert {job["state"] for job in recorded["jobs"]} >= set(JOB_STATES)
     assert {run["state"] for run in recorded["runs"]} >= set(RUN_STATES)
     inner = {"timed", "ready", "throttled", "blocked", "lined_up", "gathering", "running", "awaiting_input"}
-    assert {row["state"] for row in recorded["tocsin_queue"]} == inner
+    assert {row["state"] for row in recorded["tocsin_queue"] if row["namespace"] == "default"} == inner
 
 
 def test_work_carries_on_from_a_recorded_store(recorded, empty_database, make_app):
@@ -73,6 +73,25 @@ def test_work_carries_on_from_a_recorded_store(recorded, empty_database, make_ap
     nights = [run.result for run in reversed(app.runs("nightly", state="succeeded"))]
     assert nights == ["2027-01-01", "2027-01-02", "2027-01-03", "2027-01-06", "2027-01-07"]
     assert [app.get_job(name).state for name in ("paused", "disabled", "done")] == ["paused", "disabled", "done"]
+
+
+@pytest.mark.parametrize("recorded", ["format_2"], indirect=True)
+def test_steps_messages_pauses_and_overrides_carry_on(recorded, empty_database, make_app):
+    clock = ManualClock(shop.RECORDED_AT)
+    app = make_app(empty_database, clock=clock, namespace=warehouse.NAMESPACE)
+    warehouse.declare(app, "a later release")
+    vase, lamp = app.runs(tag="customer:7")
+    assert "waiting for the lamp" in app.logs(lamp.id)
+    app.enqueue("index", {"text": "new"}, key="index", debounce="1m")
+    app.send("packed:lamp", "repeated", key="first")
+    app.send("packed:vase", "late")
+    clock.advance("8h")
+    assert sorted(run.result for run in app.tick()) == ["new", "overridden"]
+    assert [run.args for run in app.runs(state="skipped")] == [{"text": "expires"}]
+    app.resume(queue="orders")
+    app.tick()
+    assert app.get_run(lamp).result == ["lamp, reserved by the recorded release", "early"]
+    assert app.get_run(vase).result == ["vase, reserved by the recorded release", "late"]
 
 
 def layout(engine):
