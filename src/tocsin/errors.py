@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from traceback import format_exception_only
 
+EXIT_ON_FAILURE = 75  # EX_TEMPFAIL: the exit code after a task with `exit_on_failure` has failed
 _MOST_LISTED = 120  # enough for any list of our own words; users' names may be thousands
 
 

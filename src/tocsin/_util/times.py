@@ -207,5 +207,10 @@ def from_micros(micros: int) -> datetime:
     return _EPOCH + timedelta(0, 0, micros)
 
 
+def in_utc(micros: int) -> str:
+    """A stored instant as messages give it."""
+    return f"{from_micros(micros):%Y-%m-%d %H:%M:%S} UTC"
+
+
 def micros(duration: timedelta) -> int:
     return duration // _MICROSECOND

@@ -4,8 +4,9 @@ from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
 from tocsin._util.log import log
+from tocsin._util.wording import counted
 from tocsin.cli.explaining import declared_schedule, declared_times, is_enabled
-from tocsin.cli.output import counted, when
+from tocsin.cli.output import when
 from tocsin.cli.targets import declared, queries, runtime
 from tocsin.model.queues import served_text
 from tocsin.schedules import bind, to_spec, traits

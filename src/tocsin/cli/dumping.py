@@ -13,8 +13,9 @@ from typing import Annotated, TextIO
 
 from typer import Argument
 
+from tocsin._util.wording import counted
 from tocsin.cli import options
-from tocsin.cli.output import counted, progress, say
+from tocsin.cli.output import progress, say
 from tocsin.cli.targets import for_store, runtime
 from tocsin.errors import BadInput, short_repr
 

@@ -4,7 +4,6 @@ from tocsin.errors import BadInput, NotFound, TocsinError
 
 FAILURE = 1
 BAD_INPUT = 2
-EXIT_ON_FAILURE = 75
 
 
 def exit_code(error: TocsinError) -> int:

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from tocsin._util.times import from_micros, parse_instant, parse_zone, to_micros
+from tocsin._util.wording import counted
 from tocsin.cli import options
 from tocsin.cli.exits import BAD_INPUT
 from tocsin.cli.logs import silence
-from tocsin.cli.output import counted, say, say_json, when
+from tocsin.cli.output import say, say_json, when
 from tocsin.cli.targets import declared, load, runtime
 from tocsin.errors import BadInput, short_repr
 from tocsin.schedules import (
@@ -108,7 +109,7 @@ def _program(table: dict[str, Any]) -> str:
 
 
 def declared_schedule(app: "Scheduler", name: str) -> Schedule:
-    from tocsin.model.records import stored_schedule
+    from tocsin.model.definitions import stored_schedule
 
     catalog = declared(app).catalog
     job = catalog.manifest.jobs[name]

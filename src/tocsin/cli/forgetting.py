@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
+from tocsin._util.wording import counted
 from tocsin.cli import options
 from tocsin.cli.options import who
-from tocsin.cli.output import counted, say
+from tocsin.cli.output import say
 
 if TYPE_CHECKING:
     from tocsin.scheduler import Scheduler

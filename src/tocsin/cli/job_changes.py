@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from tocsin._util.wording import counted
 from tocsin.cli import options
 from tocsin.cli.options import who
-from tocsin.cli.output import counted, progress, say, say_records, when
+from tocsin.cli.output import progress, say, say_records, when
 from tocsin.schedules import traits
 
 if TYPE_CHECKING:

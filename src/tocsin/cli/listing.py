@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Exit, Option
 
+from tocsin._util.wording import counted
 from tocsin.cli import options
 from tocsin.cli import run_filters as only
 from tocsin.cli.editing import say_overrides
 from tocsin.cli.exits import FAILURE
 from tocsin.cli.migrating import UNFINISHED
-from tocsin.cli.output import counted, say, say_json, say_records, say_table, span, state, when
+from tocsin.cli.output import say, say_json, say_records, say_table, span, state, when
 from tocsin.cli.targets import queries, runtime
 from tocsin.errors import BadInput, StoreError
 
@@ -20,13 +21,12 @@ if TYPE_CHECKING:
     from tocsin.scheduler import Scheduler
 
 OneJob = Annotated[str | None, Argument(metavar="[JOB]", help="Only this job's.")]
-State = Annotated[str | None, Option("--state", metavar="STATE", help="Only those in this state.")]
 Task = Annotated[str | None, Option("--task", metavar="NAME", help="Only those of this task.")]
 
 
 def jobs(
     app: "Scheduler",
-    only_state: State = None,
+    only_state: only.State = None,
     group: Annotated[str | None, Option(metavar="NAME", help="Only this group's.")] = None,
     task: Task = None,
     principal: Annotated[str | None, Option(metavar="NAME", help="Only those that this principal created.")] = None,
@@ -73,7 +73,7 @@ def jobs(
 def runs(
     app: "Scheduler",
     job: OneJob = None,
-    only_state: State = None,
+    only_state: only.State = None,
     task: Task = None,
     queue: only.Queue = None,
     tag: only.Tag = None,

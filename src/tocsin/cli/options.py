@@ -48,6 +48,7 @@ Until = Annotated[str | None, Option("--until", metavar="T", help="End by itself
 Reason = Annotated[str | None, Option("--reason", metavar="TEXT", help="Why, for whoever sees it next.")]
 JobName = Annotated[str, Argument(metavar="JOB", help="The job's name.")]
 RunId = Annotated[int, Argument(metavar="RUN_ID", help="The run's id.")]
+RunOrJob = Annotated[str, Argument(metavar="RUN_ID|JOB", help="A run, or a job for its latest started run.")]
 
 
 def who(actor: str | None) -> str:
@@ -62,10 +63,6 @@ def end(lasts: str | None, until: str | None) -> timedelta | datetime | None:
     """From `--for` and `--until`."""
     if lasts is not None and until is not None:
         raise BadInput("give --for or --until, not both")
-    return (
-        parse_duration(lasts, "--for")
-        if lasts is not None
-        else None
-        if until is None
-        else parse_datetime(until, "--until")
-    )
+    if lasts is not None:
+        return parse_duration(lasts, "--for")
+    return None if until is None else parse_datetime(until, "--until")

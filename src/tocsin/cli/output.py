@@ -89,10 +89,6 @@ def span(duration: timedelta) -> str:
     return format_duration(rounded) if rounded else "0ms"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 @contextmanager
 def progress(doing: str) -> Iterator[Callable[[str], None]]:
     """A spinner and the time so far, on a terminal only. It gives a function that changes the words."""

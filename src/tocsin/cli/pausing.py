@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from tocsin._util.outages import Poller
+from tocsin._util.wording import counted
 from tocsin.cli import options
 from tocsin.cli.job_changes import outlook
 from tocsin.cli.options import who
-from tocsin.cli.output import counted, progress, say
+from tocsin.cli.output import progress, say
 from tocsin.cli.targets import queries
 from tocsin.errors import BadInput, Conflict, unknown
 
@@ -119,7 +120,9 @@ def _many(group: str | None, held: dict[str, Any]) -> str:
 
 def _warn_if_absent(app: "Scheduler", host: str) -> None:
     """A host may be paused before it starts, but a misspelt one would look drained."""
-    live = {instance.host.rpartition(":")[0] for instance in queries(app).instances() if instance.live}
+    from tocsin.model.hosts import without_pid
+
+    live = {without_pid(instance.host) for instance in queries(app).instances() if instance.live}
     if host not in live:
         say(f"Warning: no live instance is there, so this may be an {unknown('host', host, live)}", err=True)
 

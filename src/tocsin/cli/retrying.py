@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from tocsin._util.wording import counted
 from tocsin.cli import options
 from tocsin.cli import run_filters as only
 from tocsin.cli.options import who
-from tocsin.cli.output import counted, progress, say, say_json
+from tocsin.cli.output import progress, say, say_json
 from tocsin.cli.run_changes import Wait, report
 from tocsin.errors import BadInput
 

@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Option
 
+from tocsin.cli import options
 from tocsin.cli.output import say
 from tocsin.cli.showing import find_run
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 def logs(
     app: "Scheduler",
-    what: Annotated[str, Argument(metavar="RUN_ID|JOB", help="A run, or a job for its latest started run.")],
+    what: options.RunOrJob,
     attempt: Annotated[int | None, Option(min=1, metavar="N", help="Only this attempt's.")] = None,
     follow: Annotated[bool, Option("--follow", "-f", help="Go on printing until the run has finished.")] = False,
 ) -> None:

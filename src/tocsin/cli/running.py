@@ -13,15 +13,15 @@ from typer import Context, Exit, Option
 
 from tocsin._util.log import log
 from tocsin._util.signal_handlers import handling
+from tocsin._util.wording import counted
 from tocsin.cli import options
 from tocsin.cli.announcing import announce_jobs, announce_store
-from tocsin.cli.exits import EXIT_ON_FAILURE
 from tocsin.cli.logs import console_log, whole_program
-from tocsin.cli.output import counted, say
+from tocsin.cli.output import say
 from tocsin.cli.reloader import Reloader
 from tocsin.cli.supervisor import Supervisor, supervised
 from tocsin.cli.targets import declared, load, queries, runtime
-from tocsin.errors import BadInput
+from tocsin.errors import EXIT_ON_FAILURE, BadInput
 
 if TYPE_CHECKING:
     from tocsin.scheduler import Scheduler

@@ -3,9 +3,7 @@
 import json
 from contextlib import suppress
 from textwrap import indent
-from typing import TYPE_CHECKING, Annotated, Any
-
-from typer import Argument
+from typing import TYPE_CHECKING, Any
 
 from tocsin.cli import options
 from tocsin.cli.listing import say_runs, took
@@ -24,7 +22,7 @@ PAGE = 500
 
 def show(
     app: "Scheduler",
-    what: Annotated[str, Argument(metavar="RUN_ID|JOB", help="A run, or a job for its latest started run.")],
+    what: options.RunOrJob,
     as_json: options.Json = False,
 ) -> None:
     """Show a run with its steps, errors, output, checkpoint and result."""

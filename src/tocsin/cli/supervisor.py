@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 from tocsin._util.log import log
 from tocsin._util.signal_handlers import handling
-from tocsin.cli.exits import BAD_INPUT, EXIT_ON_FAILURE, FAILURE, exit_code
-from tocsin.errors import TocsinError
+from tocsin.cli.exits import BAD_INPUT, FAILURE, exit_code
+from tocsin.errors import EXIT_ON_FAILURE, TocsinError
 
 POLL_SECONDS = 0.1
 FIRST_DELAY_SECONDS = 0.5

@@ -12,7 +12,8 @@ from tocsin.engine.invoke import raised
 from tocsin.errors import BadInput, StoreError, short_repr
 from tocsin.handlers.context import current_attempt
 from tocsin.handlers.signals import Cancel, Pause, Skip
-from tocsin.model.records import Job, job_record, run_record
+from tocsin.model.conversions import job_record, run_record
+from tocsin.model.records import Job
 from tocsin.rules.outcomes import Outcome
 from tocsin.store import jobs
 

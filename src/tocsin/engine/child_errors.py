@@ -9,6 +9,7 @@ from types import FunctionType, TracebackType
 from typing import NamedTuple
 
 from tocsin.errors import summary
+from tocsin.handlers.handler import MAIN_IN_CHILD
 
 MAX_DEPTH = 10
 MAX_MEMBERS = 20
@@ -34,7 +35,7 @@ def copy_error(error: BaseException, depth: int = MAX_DEPTH) -> ErrorCopy:
     ]
     group = error if isinstance(error, BaseExceptionGroup) else None
     return ErrorCopy(
-        type(error).__module__.replace("__tocsin_main__", "__main__"),
+        type(error).__module__.replace(MAIN_IN_CHILD, "__main__"),
         type(error).__name__,
         group.message if group else summary(error).partition(": ")[2],
         frames,

@@ -24,7 +24,7 @@ from tocsin.engine.log_records import add_run_facts
 from tocsin.engine.tracebacks import traceback_text
 from tocsin.errors import TocsinError, summary
 from tocsin.handlers.app import App, Wrap
-from tocsin.handlers.handler import Handler, every_handler
+from tocsin.handlers.handler import MAIN_IN_CHILD, Handler, every_handler
 from tocsin.handlers.wraps import as_wrap
 from tocsin.model.policy import load_policy
 from tocsin.rules.outcomes import Outcome
@@ -129,7 +129,7 @@ def _find_wraps(work: Work, app: App | None) -> Iterator[Wrap]:
 
 
 def _load(address: Address) -> Any:
-    name = "__tocsin_main__" if address.module == "__main__" else address.module
+    name = MAIN_IN_CHILD if address.module == "__main__" else address.module
     try:
         module = importlib.import_module(name)
     except ModuleNotFoundError as missing:

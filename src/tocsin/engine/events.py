@@ -16,7 +16,8 @@ from tocsin.engine import sentry
 from tocsin.engine.event_log import log_line
 from tocsin.errors import BadInput, short_repr, unknown
 from tocsin.handlers.handler import takes
-from tocsin.model.records import Event, run_record
+from tocsin.model.conversions import run_record
+from tocsin.model.records import Event
 from tocsin.model.rows import MINUTE
 
 if TYPE_CHECKING:

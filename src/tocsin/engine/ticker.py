@@ -6,7 +6,8 @@ from typing import Self
 from tocsin._util.times import micros
 from tocsin.engine.instance import EngineInputs, Instance
 from tocsin.engine.lease import Lease
-from tocsin.model.records import Run, run_record
+from tocsin.model.conversions import run_record
+from tocsin.model.records import Run
 from tocsin.model.settings import Settings
 from tocsin.ops import pruning, queries
 from tocsin.ops.idling import would_be_idle

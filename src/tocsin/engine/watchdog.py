@@ -7,6 +7,7 @@ from tocsin.engine.attempt import Attempt, StopReason
 from tocsin.engine.lease import Lease
 from tocsin.engine.runner import Runner
 from tocsin.engine.service import Service, Wakeup
+from tocsin.model.rows import SECOND
 
 IDLE_SECONDS = 5.0
 _WHY = {
@@ -31,7 +32,7 @@ class Watchdog(Service):
         self._lease = lease
 
     def step(self) -> float:
-        pause = min(IDLE_SECONDS, self._lease.row.shortest_lease / 1e6 / 10)
+        pause = min(IDLE_SECONDS, self._lease.row.shortest_lease / SECOND / 10)
         for attempt in self._runner.active.copy():
             limits: dict[StopReason, float] = {"lease": self._lease.time_left(attempt.lease)}
             if attempt.policy.timeout is not None:

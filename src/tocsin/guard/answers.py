@@ -8,7 +8,9 @@ from tocsin.guard.approvals import recurs
 from tocsin.guard.limits import Limits
 from tocsin.guard.schedules import warnings_for
 from tocsin.guard.updates import next_on
-from tocsin.model.records import Job, job_record, stored_schedule
+from tocsin.model.conversions import job_record
+from tocsin.model.definitions import stored_schedule
+from tocsin.model.records import Job
 from tocsin.model.rows import MINUTE, JobRow
 from tocsin.ops.approval import PENDING
 from tocsin.ops.overview import JobView

@@ -6,13 +6,13 @@ from tocsin._util.times import duration_in_words, from_micros, micros, parse_zon
 from tocsin.guard.limits import Limits
 from tocsin.guard.refusals import Refused, refusing
 from tocsin.guard.schedules import members_of
+from tocsin.model.definitions import stored_schedule
 from tocsin.model.policy import load_policy
-from tocsin.model.records import stored_schedule
-from tocsin.model.rows import DAWN, MINUTE, JobRow
+from tocsin.model.rows import DAWN, DAY, MINUTE, JobRow
 from tocsin.rules.timeline import Timeline, end_of
 from tocsin.schedules import Schedule, bind, traits
 
-WEEK = 7 * 24 * 60 * MINUTE
+WEEK = 7 * DAY
 # Whole weeks, so that moving a job to another hour or weekday changes no count.
 COMPARED_FOR = 520 * WEEK
 _CHECKPOINTS = (WEEK, 5 * WEEK, 52 * WEEK)

@@ -17,7 +17,8 @@ from tocsin.guard.refusals import Denials, Refused, refusing
 from tocsin.guard.requests import BOUNDS, CHANGES, FIELDS, Reader, Request, only_fields, read_day
 from tocsin.handlers.handler import Handler
 from tocsin.handlers.tasks import AnyTask
-from tocsin.model.records import JOB_STATES, RUN_STATES, Job, Run, TaskInfo, job_record, run_record
+from tocsin.model.conversions import job_record, run_record
+from tocsin.model.records import JOB_STATES, RUN_STATES, Job, Run, TaskInfo
 from tocsin.model.rows import JobRow, RunRow, loads
 from tocsin.model.settings import Settings
 from tocsin.ops.enqueue import check_published
@@ -290,8 +291,8 @@ def _limit(limit: object) -> int:
 
 # For HTTP and MCP. As methods of `Caller` these would be promised to users.
 def next_times(caller: Caller, job: Job, count: int) -> list[datetime]:
-    return caller._next_times(job, count)  # noqa: SLF001
+    return caller._next_times(job, count)  # noqa: SLF001 - see above
 
 
 def max_request_size(caller: Caller) -> int:
-    return caller._host.settings.max_payload  # noqa: SLF001
+    return caller._host.settings.max_payload  # noqa: SLF001 - see above

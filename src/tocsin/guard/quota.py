@@ -5,11 +5,10 @@ from hashlib import blake2b
 from tocsin._util.times import duration_in_words, from_micros, micros
 from tocsin.guard.limits import Limits
 from tocsin.guard.refusals import Refused
-from tocsin.model.rows import MINUTE, SECOND, UNFINISHED, JobRow, dumps, loads
+from tocsin.model.rows import HOUR, SECOND, UNFINISHED, JobRow, dumps, loads
 from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.store import named_locks, principals, runs
 
-HOUR = 60 * MINUTE
 WITHDRAWAL = 10  # what removing an unanswered request counts for, since a person was alerted to it
 
 

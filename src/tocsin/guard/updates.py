@@ -12,9 +12,9 @@ from tocsin.guard.limits import Limits
 from tocsin.guard.quota import Quota
 from tocsin.guard.refusals import Refused, refusing
 from tocsin.guard.requests import Reader, Timing
+from tocsin.model.definitions import stored_schedule
 from tocsin.model.overrides import changed, in_force, overrides_of
 from tocsin.model.policy import JOB_OPTIONS, check_options
-from tocsin.model.records import stored_schedule
 from tocsin.model.rows import CANCELLED, PENDING, JobRow, RunRow, dumps, loads
 from tocsin.ops import approval, editing, job_work
 from tocsin.ops import jobs as job_ops
@@ -126,10 +126,9 @@ def _judge(job: JobRow, new: JobRow, first: int, limits: Limits, now: int) -> tu
     if not approvals.needs_approval(limits, new, first - now) and (
         limits.beyond != "allow" or job.state != approval.PENDING
     ):
-        keeps_its_end = approvals.recurs(new) and approvals.recurs(job)
-        return False, job.expires_at if keeps_its_end else approvals.end_of_ttl(limits, now) if approvals.recurs(
-            new
-        ) else None
+        if not approvals.recurs(new):
+            return False, None
+        return False, job.expires_at if approvals.recurs(job) else approvals.end_of_ttl(limits, now)
     if job.state == approval.PENDING:
         if approvals.asks_no_more(replace(job, expires_at=None), replace(new, expires_at=None), now):
             return True, job.expires_at

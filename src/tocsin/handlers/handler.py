@@ -13,6 +13,8 @@ from tocsin.handlers.signals import Fail
 from tocsin.model.policy import RUN_OPTIONS, check_options
 from tocsin.model.retry import split_on
 
+# The name under which a child process imports the script, so that its `if __name__ == "__main__"` does not run.
+MAIN_IN_CHILD = "__tocsin_main__"
 # Where a child process finds its handler, whatever the module has since done with the function's name.
 every_handler: "WeakSet[Handler]" = WeakSet()
 
@@ -71,7 +73,7 @@ class Handler:
 
 def class_name(kind: type) -> str:
     """An exception is matched by name, since it may be raised in a child process, where the main module has another."""
-    return f"{kind.__module__.replace('__tocsin_main__', '__main__')}.{kind.__qualname__}"
+    return f"{kind.__module__.replace(MAIN_IN_CHILD, '__main__')}.{kind.__qualname__}"
 
 
 def class_names(error: BaseException) -> frozenset[str]:

@@ -95,9 +95,8 @@ class Task(_Enqueues[P, R]):
     ) -> "Options[P, R]":
         """The options of `Scheduler.enqueue`, for `task.options(…).enqueue(…)`."""
         given = EnqueueOptions(at, delay, priority, key, queue, timeout, retry, expires, tags, debounce, max_wait)
-        check_enqueue_options(
-            given._replace(key=key and "any"), "UTC", Sizes()
-        )  # the scheduler's limits apply to the key
+        # With a stand-in for the key, whose length the scheduler checks against its own limit.
+        check_enqueue_options(given._replace(key=key and "any"), "UTC", Sizes())
         options = {name: value for name, value in given._asdict().items() if value is not None}
         return Options(Enqueue(self, options | {"connection": connection}))
 

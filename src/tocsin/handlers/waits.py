@@ -68,4 +68,6 @@ class waits(Generic[P]):
     @overload
     def __get__(self, instance: object, owner: type) -> WaitCall[P]: ...
     def __get__(self, instance: Any, owner: type) -> Self | WaitCall[P]:
-        return self if instance is None else WaitCall(partial(self._method, instance), instance._steps)  # noqa: SLF001
+        if instance is None:
+            return self
+        return WaitCall(partial(self._method, instance), instance._steps)  # noqa: SLF001 - it is that class's method

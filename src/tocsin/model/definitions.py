@@ -10,8 +10,8 @@ from tocsin._util.sizes import Sizes
 from tocsin._util.times import parse_zone
 from tocsin.errors import BadInput, short_repr
 from tocsin.model.policy import JOB_OPTIONS, check_options, options_text
-from tocsin.model.rows import dumps
-from tocsin.schedules import Schedule, for_job, to_spec, traits
+from tocsin.model.rows import dumps, loads
+from tocsin.schedules import Schedule, for_job, from_spec, to_spec, traits
 
 DEFAULT_PAUSE_AFTER = 5  # for guarded jobs
 # Stands for a task's first parameter where the sender cannot know its name.
@@ -69,6 +69,11 @@ class Manifest(NamedTuple):
 @lru_cache(maxsize=4096)
 def _schedule_text(schedule: Schedule) -> str:
     return dumps(to_spec(schedule))
+
+
+@lru_cache(maxsize=4096)
+def stored_schedule(text: str) -> Schedule:
+    return from_spec(loads(text, text))
 
 
 def define_job(

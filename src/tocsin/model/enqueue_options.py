@@ -99,13 +99,9 @@ def _check_combination(given: EnqueueOptions) -> None:
 
 
 def _read_tags(tags: Any) -> tuple[str, ...]:
-    listed = (
-        sorted(tags, key=str)
-        if isinstance(tags, set | frozenset)
-        else tags
-        if isinstance(tags, list | tuple)
-        else [tags]
-    )
+    if isinstance(tags, set | frozenset):
+        tags = sorted(tags, key=str)
+    listed = tags if isinstance(tags, list | tuple) else [tags]
     if len(listed) > MAX_TAGS:
         raise TooLarge(f"a run takes up to {MAX_TAGS} tags, not {len(listed):,}")
     for tag in listed:

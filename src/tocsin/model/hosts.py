@@ -22,6 +22,11 @@ def system_host() -> str:
     return socket.gethostname()[:MAX_HOST]
 
 
+def without_pid(process: str) -> str:
+    """Instances and runs give their host as `NAME:PID`."""
+    return process.rpartition(":")[0]
+
+
 def on_host(name: str, host: str) -> str:
     return f"{name}@{host}"
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tocsin._util.times import from_micros
+from tocsin._util.times import in_utc
 from tocsin.model.rows import JobRow
 
 # The kind and name of the hold on a restored store, under which no run starts.
@@ -19,7 +19,7 @@ class Terms(NamedTuple):
     def after(self, text: str) -> str:
         """As in "paused by ada until 2027-01-04 04:00:00 UTC: the bank is down"."""
         by = f" by {self.actor}" if self.actor else ""
-        end = "" if self.until is None else f" until {from_micros(self.until):%Y-%m-%d %H:%M:%S} UTC"
+        end = "" if self.until is None else f" until {in_utc(self.until)}"
         return f"{text}{by}{end}" + (f": {self.reason}" if self.reason else "")
 
 

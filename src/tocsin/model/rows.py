@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Final, TypedDict, Unpack, cast
 
 from tocsin._util.sizes import one_line
+from tocsin.model.hosts import without_pid
 
 # What users see as "pending" is several states here, so that a claim never steps over rows it cannot take.
 TIMED: Final = "timed"  # free to start at `queue_at`
@@ -35,6 +36,8 @@ DEFAULT_QUEUE = "default"
 
 SECOND = 1_000_000
 MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
 
 dumps = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -255,7 +258,7 @@ class TaskRow:
 
 
 GONE = 2  # an instance that died, and whose runs have all been recovered. Its row is only there to be shown
-GONE_LISTED_FOR = 24 * 60 * MINUTE
+GONE_LISTED_FOR = DAY
 
 
 @dataclass(slots=True)
@@ -278,7 +281,7 @@ class InstanceRow:
 
     @property
     def host_name(self) -> str:
-        return self.host.rpartition(":")[0]  # what follows is the process id
+        return without_pid(self.host)
 
     def is_live(self, now: int) -> bool:
         return not self.lapsed and self.heartbeat_at + self.lease >= now

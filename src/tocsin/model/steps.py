@@ -5,7 +5,8 @@ from datetime import datetime
 from typing import Any, Final, Literal, NamedTuple, cast
 
 from tocsin._util.secrets import masked
-from tocsin._util.times import from_micros
+from tocsin._util.times import from_micros, in_utc
+from tocsin._util.wording import counted
 from tocsin.model.rows import CANCELLED, FAILED, FINISHED, RunRow, loads
 
 MAX_STEPS = 10_000
@@ -104,11 +105,11 @@ class Step:
 
 
 def waits_for(step: StepRow) -> str:
-    until = step.wake_at and f"{from_micros(step.wake_at):%Y-%m-%d %H:%M:%S} UTC"
+    until = step.wake_at and in_utc(step.wake_at)
     if step.kind == "receive":
         return f"a message on {step.topic!r}" + (f", until {until}" if until else "")
     if step.kind == "gather":
-        return f"{(count := len(step.child_ids)):,} child run{'s' * (count != 1)}"
+        return counted(len(step.child_ids), "child run")
     return f"the end of a sleep, at {until}" if step.kind == "sleep" else f"a retry of step {step.label}, at {until}"
 
 

@@ -8,14 +8,15 @@ from urllib.parse import quote
 
 from tocsin.model.alerting import ALERTS, is_chosen
 from tocsin.model.definitions import TAKES_WHOLE
+from tocsin.model.hosts import without_pid
 from tocsin.model.records import Alert
-from tocsin.model.rows import FAILED, MINUTE, SUCCEEDED, TIMED, WITHDRAWN, JobRow, RunRow, dumps, loads, new_run
+from tocsin.model.rows import FAILED, HOUR, SUCCEEDED, TIMED, WITHDRAWN, JobRow, RunRow, dumps, loads, new_run
 from tocsin.ops.pipes import first_argument
 from tocsin.ops.unit_of_work import PendingEvent, UnitOfWork
 from tocsin.rules.jobs import is_still_troubled
 from tocsin.store import jobs, logs, named_locks, queue
 
-FOLD_WINDOW = 60 * MINUTE
+FOLD_WINDOW = HOUR
 UNDELIVERED = "undelivered:"
 OUTPUT_IN_ALERT = 2000  # characters
 LOG_PIECES = 50
@@ -80,7 +81,7 @@ def describe(work: UnitOfWork, event: str, subject: JobRow | RunRow, text: str) 
     key = f"job:{run.job}" if run.job else f"task:{run.task}"
     if event in ("run.awaiting_input", "run.output"):  # the job's next success does not answer these
         key = f"run:{run.id}"
-    host, url = run.host and run.host.rpartition(":")[0], link(work, f"/runs/{run.id}")
+    host, url = run.host and without_pid(run.host), link(work, f"/runs/{run.id}")
     return Alert(event, run.job, run.task, run.id, text, max(run.missed, 1), key=key, host=host, url=url)
 
 

@@ -3,9 +3,9 @@
 from datetime import timedelta
 from hashlib import sha256
 
-from tocsin._util.times import from_micros, micros, parse_duration
+from tocsin._util.times import in_utc, micros, parse_duration
 from tocsin.errors import Conflict
-from tocsin.model.records import stored_schedule
+from tocsin.model.definitions import stored_schedule
 from tocsin.model.rows import JobRow, dumps, loads
 from tocsin.ops import jobs
 from tocsin.ops.unit_of_work import PendingEvent, UnitOfWork
@@ -44,7 +44,7 @@ def approve(
     ttl = None if traits(stored_schedule(job.schedule)).is_one_shot else ttl or default_ttl(job)
     job.state, job.expires_at = "active", None if ttl is None else work.now + micros(ttl)
     job.note(resumed_at=work.now)  # the wait does not make it overdue
-    until = "" if job.expires_at is None else f"until {from_micros(job.expires_at):%Y-%m-%d %H:%M:%S} UTC"
+    until = "" if job.expires_at is None else f"until {in_utc(job.expires_at)}"
     work.add_audit(actor, "approve", job, until or None)
     work.events.append(PendingEvent("job.approved", job.name, text=until))
     return job, True

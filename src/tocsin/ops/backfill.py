@@ -2,13 +2,12 @@
 
 from itertools import takewhile
 
-from tocsin._util.times import parse_instant, parse_zone, to_micros
+from tocsin._util.times import in_utc, parse_instant, parse_zone, to_micros
 from tocsin.errors import BadInput, Conflict, short_repr
 from tocsin.model.rows import LINED_UP, JobRow, RunRow
 from tocsin.ops.commit import write_runs
 from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.rules.jobs import check_can_run, run_of
-from tocsin.rules.timeline import in_utc
 from tocsin.store import job_work, runs
 
 

@@ -4,11 +4,12 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from tocsin._util.times import in_utc
+from tocsin._util.wording import counted
 from tocsin.errors import Conflict, NotFound
 from tocsin.model.rows import CANCELLED, FAILED, PENDING, SKIPPED, UNFINISHED, RunRow
 from tocsin.ops import retry, runs
 from tocsin.ops.unit_of_work import UnitOfWork
-from tocsin.rules.timeline import in_utc
 from tocsin.store import queue, search
 from tocsin.store import runs as run_store
 from tocsin.store.runs import RunFilter
@@ -82,5 +83,5 @@ def change(work: UnitOfWork, action: Action, wanted: RunFilter, ids: Sequence[in
 def audit(work: UnitOfWork, action: Action, wanted: RunFilter, count: int, actor: str | None) -> None:
     given = {name.removesuffix("_name"): value for name, value in wanted._asdict().items() if value is not None}
     words = [f"{name}={in_utc(value) if name in ('since', 'until') else value}" for name, value in given.items()]
-    work.add_audit(actor, action.name, None, f"{count:,} run{'s' * (count != 1)} with {', '.join(words)}")
+    work.add_audit(actor, action.name, None, f"{counted(count, 'run')} with {', '.join(words)}")
     work.audit[-1].job = wanted.job

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tocsin.model.facts import Waiting
-from tocsin.model.hosts import host_of
+from tocsin.model.hosts import host_of, without_pid
 from tocsin.model.policy import Policy, load_policy
 from tocsin.model.queues import OTHERS, slots_for
 from tocsin.model.rows import DEFAULT_QUEUE, HoldRow, InstanceRow, loads
@@ -130,7 +130,7 @@ def host_views(db: Session) -> list[HostView]:
     own_jobs = Counter(host for job in overview.jobs_of_hosts(db) if (host := host_of(*job)))
     live, running, slots = {row.host_name for row in rows if row.is_live(now)}, Counter[str](), Counter[str]()
     for process, count in overview.running_by(db, "host"):
-        running[process.rpartition(":")[0]] += count
+        running[without_pid(process)] += count
     for row in _workers(db):
         slots[row.host_name] += row.slots
     names = sorted({*held, *own_jobs, *(row.host_name for row in rows)})

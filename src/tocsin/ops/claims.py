@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from tocsin.model.hosts import without_pid
 from tocsin.model.rows import RunRow
 from tocsin.ops import limits
 from tocsin.ops.sources import ANY_NICENESS, WINDOW, Claimant, Source, find_sources, plain_tasks, without_paused
@@ -107,7 +108,7 @@ def _parameters(
     max_niceness: int,
     db: Session,
 ) -> Claim:
-    now, host_name = db.now(), who.host.rpartition(":")[0]
+    now, host_name = db.now(), without_pid(who.host)
     return Claim(
         db.namespace,
         who.owner,

@@ -56,9 +56,8 @@ def is_plain_success(completion: Completion, may_defer_review: bool) -> bool:
 
 def record(transactions: TransactionRunner, completions: Sequence[Completion], *, announce: bool) -> Recorded:
     """With `announce`, plain successes are published too; that costs time, so it is done only for someone."""
-    may_defer_review = (
-        transactions.options.is_migration_finished
-    )  # release 1.0 would count such a success again and again
+    # Release 1.0 would count a success that waits for its review again and again.
+    may_defer_review = transactions.options.is_migration_finished
     of_tasks, of_jobs, others = list[Completion](), list[Completion](), list[Completion]()
     for each in completions:
         (others if not is_plain_success(each, may_defer_review) else of_jobs if each.run.job else of_tasks).append(each)

@@ -9,7 +9,7 @@ from tocsin.model.facts import Facts, Incident
 from tocsin.model.findings import Finding, is_problem
 from tocsin.model.pauses import RESTORED
 from tocsin.model.records import Health
-from tocsin.model.rows import FAILED, MINUTE, SKIPPED, JobRow, RunRow, loads
+from tocsin.model.rows import DAY, FAILED, SKIPPED, JobRow, RunRow, loads
 from tocsin.ops import differences, pauses, queries
 from tocsin.ops.alerts import UNDELIVERED
 from tocsin.ops.declarations import manifest_of
@@ -24,7 +24,6 @@ from tocsin.store import holds, instances, jobs, named_locks, runs
 from tocsin.store.session import Session
 
 LISTED = 100
-DAY = 24 * 60 * MINUTE
 
 
 class OwnReport(NamedTuple):
@@ -69,10 +68,8 @@ def read_facts(db: Session, own: OwnReport, name: str | None = None) -> Facts:
 
 def _suspect_jobs(db: Session, now: int) -> list[JobRow]:
     found = jobs.troubled(db, now + CLOCK_SLACK, LISTED)
-    troubles = (
-        range(KEEPS_SKIPPING, OVERRIDDEN),
-        range(OVERRIDDEN, 2**30),
-    )  # so that neither crowds the other out
+    # Two ranges, so that neither the skipping nor the overridden jobs crowd the others out.
+    troubles = range(KEEPS_SKIPPING, OVERRIDDEN), range(OVERRIDDEN, 2**30)
     found += store.suspect_jobs(db, now, now - UNSERVED_AFTER, troubles, LISTED)
     return [*{job.name: job for job in found}.values()]
 

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
+from tocsin._util.times import in_utc
 from tocsin.errors import Conflict
 from tocsin.model.rows import CANCELLED, PENDING, UNFINISHED, JobRow, RunRow
 from tocsin.ops.overview import JobView
 from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.rules.jobs import run_of
-from tocsin.rules.timeline import in_utc
 from tocsin.store import job_work, jobs
 from tocsin.store.session import Session
 

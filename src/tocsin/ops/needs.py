@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from tocsin.errors import TocsinError
+from tocsin.model.definitions import stored_schedule
 from tocsin.model.hosts import on_host
 from tocsin.model.policy import load_policy
-from tocsin.model.records import stored_schedule
 from tocsin.model.rows import FINISHED, SUCCEEDED, JobRow, RunRow
 from tocsin.rules.dependencies import Need
 from tocsin.rules.jobs import EVERYTHING

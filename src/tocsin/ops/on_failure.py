@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from tocsin._util.schemas import holds_secret
 from tocsin._util.secrets import masked
-from tocsin.model.records import as_json, run_record
+from tocsin.model.conversions import run_record
+from tocsin.model.records import as_json
 from tocsin.model.rows import FAILED, RunRow, dumps, loads
 from tocsin.ops import pipes
 from tocsin.ops.unit_of_work import UnitOfWork

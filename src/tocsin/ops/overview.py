@@ -8,22 +8,13 @@ from typing import Any, NamedTuple
 
 from tocsin._util.times import from_micros
 from tocsin.errors import TocsinError
+from tocsin.model.conversions import instance_record, job_record, run_record, stats_record
+from tocsin.model.definitions import stored_schedule
 from tocsin.model.facts import Waiting
+from tocsin.model.hosts import without_pid
 from tocsin.model.policy import load_policy
-from tocsin.model.records import (
-    Health,
-    Instance,
-    Job,
-    Run,
-    Stats,
-    instance_record,
-    job_record,
-    program_of,
-    run_record,
-    stats_record,
-    stored_schedule,
-)
-from tocsin.model.rows import DAWN, PENDING, SUCCEEDED, JobRow, loads
+from tocsin.model.records import Health, Instance, Job, Run, Stats, program_of
+from tocsin.model.rows import DAWN, NEVER, PENDING, SUCCEEDED, JobRow, loads
 from tocsin.ops import approval, queries
 from tocsin.ops.health import OwnReport, read_facts
 from tocsin.ops.reviews import up_to_date
@@ -86,7 +77,7 @@ class JobView:
     def ttl(self) -> timedelta | None:
         return approval.default_ttl(self.row)
 
-    def coming(self, after: int, count: int, gap: int = 0, until: int = 2**62) -> list[int]:
+    def coming(self, after: int, count: int, gap: int = 0, until: int = NEVER) -> list[int]:
         """Its next occurrences, at least `gap` apart. Where the stored schedule cannot tell, the planned one."""
         if self.row.state in ENDED:
             return []
@@ -166,9 +157,8 @@ def held(db: Session) -> list[tuple[str, str]]:
 
 
 def count_running(db: Session, kind: str, name: str) -> int:
-    # A run's host ends in a process id.
     counts = overview.running_by(db, kind)
-    return sum(count for value, count in counts if (value.rpartition(":")[0] if kind == "host" else value) == name)
+    return sum(count for value, count in counts if (without_pid(value) if kind == "host" else value) == name)
 
 
 def figures(db: Session, own: OwnReport) -> Figures:

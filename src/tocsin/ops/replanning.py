@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from tocsin._util.times import from_micros
 from tocsin.errors import TocsinError
-from tocsin.model.records import stored_schedule
+from tocsin.model.definitions import stored_schedule
 from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.schedules import bind, traits
 from tocsin.store import planned

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from contextlib import suppress
 
+from tocsin.model.definitions import stored_schedule
 from tocsin.model.policy import load_policy
-from tocsin.model.records import stored_schedule
 from tocsin.model.rows import JobRow, RunRow
 from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.rules import routine

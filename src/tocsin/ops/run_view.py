@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from tocsin.model.conversions import run_record
 from tocsin.model.pauses import RESTORED
-from tocsin.model.records import Run, run_record
+from tocsin.model.records import Run
 from tocsin.model.rows import AWAITING, BLOCKED, FOLLOWING, GATHERING, LINED_UP, PENDING, READY, THROTTLED, RunRow
 from tocsin.model.steps import Step, step_record
 from tocsin.ops import capacity, queries

@@ -6,7 +6,7 @@ from typing import Any
 from tocsin._util.schemas import holds_secret, mismatch
 from tocsin._util.secrets import masked
 from tocsin.errors import BadInput, Conflict
-from tocsin.model.records import question_of
+from tocsin.model.conversions import question_of
 from tocsin.model.rows import AWAITING, CANCELLED, FAILED, RUNNING, SKIPPED, SUCCEEDED, RunRow, loads
 from tocsin.ops import holds, queries
 from tocsin.ops.enqueue import check_published

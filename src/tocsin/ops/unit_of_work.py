@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from tocsin._util.sizes import Sizes, is_name, one_line
 from tocsin.errors import TocsinError, summary
-from tocsin.model.definitions import Manifest
+from tocsin.model.definitions import Manifest, stored_schedule
 from tocsin.model.overrides import as_of
 from tocsin.model.policy import Policy, load_policy
-from tocsin.model.records import stored_schedule
 from tocsin.model.rows import SUCCEEDED, AuditRow, InstanceRow, JobRow, RunRow, TaskRow
 from tocsin.ops.needs import need_of
 from tocsin.rules import dependencies, review, routine

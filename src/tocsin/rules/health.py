@@ -7,19 +7,21 @@ a check here or in `job_health`, and describe it in `docs/troubleshooting.md`.
 from collections.abc import Callable, Iterable, Iterator
 from shlex import quote
 
+from tocsin._util.times import in_utc
+from tocsin._util.wording import counted
+from tocsin.model.conversions import instance_record
 from tocsin.model.facts import Facts, Waiting
 from tocsin.model.findings import PROBLEMS, WARNINGS, Finding, is_problem
 from tocsin.model.pauses import RESTORED, Terms
 from tocsin.model.queues import slots_for
-from tocsin.model.records import Health, instance_record
-from tocsin.model.rows import MINUTE, InstanceRow, loads
+from tocsin.model.records import Health
+from tocsin.model.rows import HOUR, MINUTE, InstanceRow, loads
 from tocsin.rules import job_health
 from tocsin.rules.review import OVERDUE_AFTER
-from tocsin.rules.timeline import in_utc
 
 # Work may wait this long for an instance that can do it, as it does during a restart or a deploy.
 UNSERVED_AFTER = MINUTE
-GONE_WARNS_FOR = 60 * MINUTE
+GONE_WARNS_FOR = HOUR
 DIFFERENT_AFTER = 15 * MINUTE
 _ORDER = {code: place for place, code in enumerate((*PROBLEMS, *WARNINGS))}
 
@@ -61,7 +63,7 @@ def _backlog(facts: Facts) -> Iterator[Finding]:
         workers = [row for row in facts.live if row.works and each.host in (None, row.host_name)]
         takers = [row for row in workers if each.task in facts.manifests[row.id].takes]
         able = [row for row in takers if slots_for(loads(row.queues), each.queue)]
-        waits = f"{_runs(each.runs)} of the task {each.task!r} cannot start, due since {in_utc(each.since)}"
+        waits = f"{counted(each.runs, 'run')} of the task {each.task!r} cannot start, due since {in_utc(each.since)}"
         if each.host and not able:
             advice = f"start one there, or `tocsin forget {quote(each.host)}` if it is gone for good"
             yield Finding(f"{waits}: no live worker on {each.host} can take it, so {advice}", "no_worker", each.host)
@@ -77,15 +79,12 @@ def _backlog(facts: Facts) -> Iterator[Finding]:
             behind.setdefault(each.queue, []).append(each)
     for name, tasks in behind.items():
         oldest = min(tasks, key=lambda each: each.since)
+        runs = counted(sum(each.runs for each in tasks), "run")
         text = (
-            f"the queue {name!r} is behind by {_runs(sum(each.runs for each in tasks))}, and {oldest.task!r} has been "
+            f"the queue {name!r} is behind by {runs}, and {oldest.task!r} has been "
             f"due since {in_utc(oldest.since)}: add slots or workers, raise its limit, or look for runs that hang"
         )
         yield Finding(text, "backlog_old", name)
-
-
-def _runs(count: int) -> str:
-    return "1 run" if count == 1 else f"{count:,} runs"
 
 
 def _planning(facts: Facts) -> Iterator[Finding]:

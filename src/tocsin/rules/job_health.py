@@ -3,19 +3,18 @@
 from collections.abc import Iterator
 from shlex import quote
 
-from tocsin._util.times import format_duration
+from tocsin._util.times import format_duration, in_utc
 from tocsin.model.facts import Facts
 from tocsin.model.findings import Finding
 from tocsin.model.overrides import overrides_of
 from tocsin.model.pauses import Terms
-from tocsin.model.rows import FAILED, SECOND, JobRow, RunRow, loads
+from tocsin.model.rows import DAY, FAILED, SECOND, JobRow, RunRow, loads
 from tocsin.rules.jobs import AUTOMATIC, ENDED
 from tocsin.rules.overlap import why_turn_is_kept
-from tocsin.rules.timeline import in_utc
 from tocsin.rules.troubles import KEEPS_SKIPPING, RETRYING, SKIPS_TO_WARN, is_slow
 
 CLOCK_SLACK = 5 * SECOND
-CLASH_WARNS_FOR = 24 * 3600 * SECOND
+CLASH_WARNS_FOR = DAY
 MAX_CAUSE = 200
 _WHY_SKIPPED = {
     "overlap": "an earlier run was still going: cancel it if it hangs, or schedule the job less often",

@@ -6,6 +6,7 @@ With `closing`, the schedule is about to go: what has come due gets a run or a r
 
 from collections.abc import Sequence
 
+from tocsin._util.times import in_utc
 from tocsin.model.overrides import first_end
 from tocsin.model.rows import (
     AWAITING,
@@ -28,7 +29,7 @@ from tocsin.model.rows import (
 from tocsin.rules import dependencies, jobs, overlap, planning, troubles
 from tocsin.rules.dependencies import Need
 from tocsin.rules.snapshot import JobSnapshot, is_marked, is_on_schedule
-from tocsin.rules.timeline import end_of, in_utc
+from tocsin.rules.timeline import end_of
 
 OVERDUE_AFTER = 5 * MINUTE
 # A released run starts with no help from the planner. If it also ends within this time, its end brings the only review.

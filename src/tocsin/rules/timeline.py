@@ -29,10 +29,6 @@ def job_schedule(job: JobRow, schedule: Schedule) -> Schedule:
     return _bound(schedule, job.tz, job.origin if traits(schedule).counts_from_origin else None)
 
 
-def in_utc(instant: int) -> str:
-    return f"{from_micros(instant):%Y-%m-%d %H:%M:%S} UTC"
-
-
 def end_of(job: JobRow, policy: Policy) -> int | None:
     ends = [to_micros(policy.ends_at)] if policy.ends_at else []
     return min([*ends, job.expires_at]) if job.expires_at is not None else min(ends, default=None)

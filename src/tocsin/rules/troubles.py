@@ -3,12 +3,11 @@
 from datetime import timedelta
 from typing import Any
 
-from tocsin._util.times import format_duration, micros
+from tocsin._util.times import format_duration, in_utc, micros
 from tocsin.model.overrides import overrides_of
 from tocsin.model.policy import Policy
 from tocsin.model.rows import DAWN, RUNNING, SUCCEEDED, UNFINISHED, JobRow, RunRow, loads
 from tocsin.rules.snapshot import JobSnapshot, is_marked
-from tocsin.rules.timeline import in_utc
 
 # The flags in `JobRow.trouble`.
 HAS_SKIPPED = 1  # its last occurrence was dropped, with no run under way

@@ -4,12 +4,11 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from tocsin._util.sizes import is_name, one_line
-from tocsin._util.times import is_instant, micros, parse_duration, parse_instant, parse_zone, to_micros
+from tocsin._util.times import in_utc, is_instant, micros, parse_duration, parse_instant, parse_zone, to_micros
 from tocsin.errors import BadInput, NotFound, TooLarge, short_repr, unknown
 from tocsin.handlers.tasks import AnyTask, Task
 from tocsin.model.pauses import Terms
 from tocsin.model.records import Job, Run
-from tocsin.rules.timeline import in_utc
 
 if TYPE_CHECKING:
     from tocsin.scheduler.runtime import Runtime

@@ -12,7 +12,8 @@ from tocsin.errors import BadInput, Conflict, short_repr
 from tocsin.guard.limits import Limits, named_limits
 from tocsin.guard.refusals import Refused
 from tocsin.handlers.context import current_attempt
-from tocsin.model.records import Job, job_record
+from tocsin.model.conversions import job_record
+from tocsin.model.records import Job
 from tocsin.model.rows import JobRow
 from tocsin.scheduler.base import Base
 from tocsin.scheduler.runtime import Runtime

@@ -11,22 +11,10 @@ from tocsin._util.times import Duration, Instant
 from tocsin.errors import BadInput, BadSchedule, short_repr
 from tocsin.handlers.arguments import args_text
 from tocsin.handlers.tasks import AnyTask, task_name
+from tocsin.model.conversions import audit_record, job_record, run_record, stats_record
 from tocsin.model.definitions import Definition
 from tocsin.model.policy import read_names
-from tocsin.model.records import (
-    JOB_STATES,
-    JOB_TROUBLES,
-    AuditEntry,
-    Job,
-    JobState,
-    JobTrouble,
-    Run,
-    Stats,
-    audit_record,
-    job_record,
-    run_record,
-    stats_record,
-)
+from tocsin.model.records import JOB_STATES, JOB_TROUBLES, AuditEntry, Job, JobState, JobTrouble, Run, Stats
 from tocsin.model.rows import JobRow, loads
 from tocsin.model.typed_options import JobOptions
 from tocsin.scheduler import checks

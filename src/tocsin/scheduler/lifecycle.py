@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from tocsin.engine.instance import EngineInputs, Instance
 
 
-EXIT_ON_FAILURE = 75  # EX_TEMPFAIL
 LISTENER_SECONDS = 5  # how long stopping waits for listeners on the host's loop
 
 

@@ -7,11 +7,10 @@ from typing import Self
 
 from tocsin import ops
 from tocsin._util.aio import awaitable, awaiting_loop
-from tocsin.errors import TocsinError
+from tocsin.errors import EXIT_ON_FAILURE, TocsinError
 from tocsin.handlers.context import current_attempt
 from tocsin.model.records import Health, Run
 from tocsin.scheduler.base import Base
-from tocsin.scheduler.lifecycle import EXIT_ON_FAILURE
 
 
 class LifecycleCalls(Base):

@@ -6,6 +6,7 @@ from typing import Any
 from tocsin._util.secrets import Path
 from tocsin.errors import StoreError
 from tocsin.model import records
+from tocsin.model.conversions import audit_record, job_record, run_record
 from tocsin.model.facts import Waiting
 from tocsin.model.findings import Finding, is_problem
 from tocsin.model.rows import DAWN, HoldRow
@@ -77,7 +78,7 @@ class Queries:
 
     def jobs_meant_by(self, name: str) -> list[records.Job]:
         """The job of that name, or each host's."""
-        return self._read(lambda db: [*map(records.job_record, up_to_date(db, lambda: each_host.meant_by(db, name)))])
+        return self._read(lambda db: [*map(job_record, up_to_date(db, lambda: each_host.meant_by(db, name)))])
 
     def schema_of_job(self, name: str) -> dict[str, Any]:
         task = self.jobs_meant_by(name)[0].task
@@ -120,7 +121,7 @@ class Queries:
         """If the search stopped short, also the `enqueued_at` and the id of the last run that it read."""
         wanted, last = run_filter(self._runtime, filters), None if before is None else checks.run_number(before)
         rows, edge = self._read(lambda db: queries.run_page(db, wanted, last, limit))
-        return [*map(records.run_record, rows)], edge
+        return [*map(run_record, rows)], edge
 
     def instant(self, value: str, what: str) -> int | None:
         """A duration means that long ago."""
@@ -131,7 +132,7 @@ class Queries:
     ) -> tuple[list[records.AuditEntry], int | None]:
         """If the search stopped short, also the id of the last entry that it read."""
         rows, edge = self._read(lambda db: queries.audit_search(db, text, job, before, limit))
-        return [*map(records.audit_record, rows)], edge
+        return [*map(audit_record, rows)], edge
 
     def hold(self, kind: str, name: str) -> HoldRow | None:
         return self._read(lambda db: capacity.hold(db, kind, name))

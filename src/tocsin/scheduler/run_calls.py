@@ -16,9 +16,10 @@ from tocsin.handlers.arguments import PositionalFirst, args_text
 from tocsin.handlers.context import current_attempt
 from tocsin.handlers.tasks import AnyTask, handler_of, task_name
 from tocsin.handlers.tracing import trace_context
+from tocsin.model.conversions import run_record
 from tocsin.model.enqueue_options import EnqueueOptions, check_enqueue_options
 from tocsin.model.policy import load_policy, options_text
-from tocsin.model.records import Result, Run, TaskInfo, run_record
+from tocsin.model.records import Result, Run, TaskInfo
 from tocsin.model.retry import Retry
 from tocsin.model.rows import FINISHED, dumps, loads
 from tocsin.scheduler import checks

@@ -11,7 +11,8 @@ from tocsin._util.aio import awaitable
 from tocsin._util.times import Duration, Instant, parse_instant, parse_zone, to_micros
 from tocsin.errors import BadInput, Conflict, NotFound, unknown
 from tocsin.handlers.tasks import AnyTask, task_name
-from tocsin.model.records import RUN_STATES, Run, RunState, run_record
+from tocsin.model.conversions import run_record
+from tocsin.model.records import RUN_STATES, Run, RunState
 from tocsin.scheduler import checks
 from tocsin.scheduler.base import Base
 from tocsin.scheduler.runtime import Runtime

@@ -34,9 +34,8 @@ def _spelling(country: str) -> str:
     with suppress(NotImplementedError, TypeError):  # the latter for a name in `holidays` that is no country, like "MON"
         nation = calendar_of(code)
         names = {name.upper(): name for name in nation.subdivisions}
-        if wanted := ({alias.upper(): to for alias, to in nation.subdivisions_aliases.items()} | names).get(
-            wanted, wanted
-        ):
+        aliases = {alias.upper(): to for alias, to in nation.subdivisions_aliases.items()}
+        if wanted := (aliases | names).get(wanted, wanted):
             advice = f"; {code} has {', '.join(nation.subdivisions) or 'no subdivisions'}"
         with suppress(NotImplementedError):
             calendar_of(country)

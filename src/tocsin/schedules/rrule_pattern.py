@@ -77,7 +77,8 @@ class RulePattern(Readings):
         # Any period may be one of those that count, so look at them all.
         each = replace(self, rule=rule._replace(interval=1), excluded_days=frozenset())
         within, between, head, tail, last = YEAR, YEAR, YEAR, YEAR, None
-        for period, group in groupby(each._days(_CALENDAR_CYCLE), lambda pair: self._period_of(pair[0])):  # noqa: SLF001
+        cycle = each._days(_CALENDAR_CYCLE)  # noqa: SLF001 - of this very class
+        for period, group in groupby(cycle, lambda pair: self._period_of(pair[0])):
             days = list(group)
             if rule.bysetpos or last is None:
                 within = min([within, *(gap for _, times in days for gap in times.gaps())])

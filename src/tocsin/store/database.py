@@ -59,7 +59,7 @@ class Store:
         """The same store through a pool of its own, which no handler can exhaust."""
         self._notice_fork()
         other = copy(self)
-        other._make_pools()  # noqa: SLF001
+        other._make_pools()  # noqa: SLF001 - of this very class
         return other
 
     def close(self) -> None:

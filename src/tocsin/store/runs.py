@@ -132,9 +132,8 @@ def listing(db: Session, *, before: Place | None = None, limit: int = 100, **fil
 
 def newest(found: Iterable[RunRow], limit: int) -> list[RunRow]:
     """Newest first. Of a run that was seen twice, the later sight counts."""
-    return sorted({run.id: run for run in found}.values(), key=lambda run: (run.listed_at, run.id), reverse=True)[
-        :limit
-    ]
+    unique = {run.id: run for run in found}.values()
+    return sorted(unique, key=lambda run: (run.listed_at, run.id), reverse=True)[:limit]
 
 
 def _occurrences_of(table: Table, job: str) -> ColumnElement[bool]:

@@ -6,6 +6,7 @@ from typing import Literal
 from fastapi import APIRouter, Request, Response
 from pydantic import NonNegativeInt
 
+from tocsin._util.wording import counted
 from tocsin.actions.notify import NOTIFIERS
 from tocsin.scheduler import checks
 from tocsin.scheduler.page_changes import HoldChanges
@@ -15,7 +16,6 @@ from tocsin.web.option_fields import read_end
 from tocsin.web.parameters import App, Operator, Who
 from tocsin.web.rendering import redirect
 from tocsin.web.showing import paged, show
-from tocsin.web.wording import counted
 
 PAGE = 50
 Kind = Literal["queue", "task", "host"]

@@ -6,6 +6,7 @@ from typing import Literal
 
 from fastapi import Request, Response
 
+from tocsin._util.wording import counted
 from tocsin.errors import Conflict
 from tocsin.scheduler import checks
 from tocsin.scheduler.queries import Queries
@@ -14,7 +15,6 @@ from tocsin.web.forms import Form, form_router
 from tocsin.web.parameters import App, Who
 from tocsin.web.rendering import redirect
 from tocsin.web.schema_forms import Fields
-from tocsin.web.wording import counted
 
 router = form_router()
 

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from tocsin._util.times import from_micros, parse_zone
 from tocsin.model.records import Run
-from tocsin.model.rows import MINUTE, SECOND
+from tocsin.model.rows import HOUR, MINUTE, SECOND
 from tocsin.ops.overview import JobView, RunSummary
 
-HOUR = 60 * MINUTE
 # How far back the timeline looks, and the step of its axis. It looks half as far ahead.
 WINDOWS = {
     "5m": (5 * MINUTE, MINUTE),

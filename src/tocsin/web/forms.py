@@ -24,7 +24,7 @@ from tocsin.errors import BadInput, Conflict, NotFound, StoreError, short_repr
 from tocsin.scheduler.receipts import Receipts
 from tocsin.web import typed_values
 from tocsin.web.problems import Problem, as_problem
-from tocsin.web.rendering import host_fields, page_of_form, render
+from tocsin.web.rendering import page_of_form, render
 from tocsin.web.schema_forms import SECRET
 
 _REMEMBERED = timedelta(days=1)
@@ -43,7 +43,7 @@ class Submission(Mapping[str, str]):
         self._request = request
         # A form that is sent again carries its first `once` after that of the page which offered it.
         once = [pair for pair in pairs if pair[0] == "once"][-1:]
-        self.pairs = once + [pair for pair in pairs if pair[0] not in ("once", *host_fields(request))]
+        self.pairs = once + [pair for pair in pairs if pair[0] != "once"]
         self._fields = dict(self.pairs)
         self._page: Callable[[], Response] | None = None
         self._typed = self._fields

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from fastapi import APIRouter, Request, Response
 
 from tocsin._util.sizes import is_name
+from tocsin._util.wording import counted
 from tocsin.errors import BadInput, Conflict, NotFound
 from tocsin.model.overrides import Override
 from tocsin.model.records import Job
@@ -22,7 +23,6 @@ from tocsin.web.parameters import App, Operator, Who
 from tocsin.web.rendering import redirect
 from tocsin.web.schema_forms import Fields
 from tocsin.web.showing import paged, past_runs, show
-from tocsin.web.wording import counted
 
 CHARTED = 60
 FEW = 5

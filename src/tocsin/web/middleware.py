@@ -34,7 +34,7 @@ _BODY_SLACK = 16 * 1024
 class AuthMiddleware:
     def __init__(self, app: ASGIApp, authenticator: Authenticator) -> None:
         self._app = app
-        self._doorman = authenticator
+        self._authenticator = authenticator
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -64,11 +64,11 @@ class AuthMiddleware:
     def _follow_link(self, request: Request) -> Response | None:
         """Trade the token in a link for a cookie, and take it out of the address bar."""
         token = request.query_params.get("token")
-        if request.method != "GET" or token is None or not is_page(request) or not self._doorman.accepts(token):
+        if request.method != "GET" or token is None or not is_page(request) or not self._authenticator.accepts(token):
             return None
         rest = urlencode([item for item in request.query_params.multi_items() if item[0] != "token"])
         target = link(request, "/" + inner_path(request).lstrip("/")) + (f"?{rest}" if rest else "")
-        return self._doorman.sign_in(request, RedirectResponse(target, 303))
+        return self._authenticator.sign_in(request, RedirectResponse(target, 303))
 
     async def _admit(self, request: Request) -> None:
         path = inner_path(request)
@@ -77,12 +77,14 @@ class AuthMiddleware:
         if path == "/sign-in" and request.method == "POST":
             _check_origin(request)
             return
-        visitor = await self._doorman.identify(Request(request.scope))
-        if visitor is None and "token" in request.query_params and is_page(request) and self._doorman.takes_token:
+        visitor = await self._authenticator.identify(Request(request.scope))
+        if visitor is None and "token" in request.query_params and is_page(request) and self._authenticator.takes_token:
             cause = "The token in this link is not the operator's. It may be from before a restart."
             raise Problem(401, "wrong_token", cause, {"WWW-Authenticate": "Bearer"})
         if visitor is None:
-            needed = "send the operator's token as a bearer token" if self._doorman.takes_token else "sign in first"
+            needed = (
+                "send the operator's token as a bearer token" if self._authenticator.takes_token else "sign in first"
+            )
             raise Problem(401, "unauthorized", f"not signed in: {needed}", {"WWW-Authenticate": "Bearer"})
         request.scope["tocsin.visitor"] = visitor
         _check_role(visitor, request.method, path)

@@ -4,6 +4,7 @@ from fastapi import APIRouter, Request, Response
 
 from tocsin.model.findings import with_advice
 from tocsin.model.records import JOB_STATES, JOB_TROUBLES
+from tocsin.model.rows import DAY
 from tocsin.ops import overview
 from tocsin.ops.job_search import JobFilter
 from tocsin.scheduler import checks
@@ -27,7 +28,7 @@ router = APIRouter()
 def home(request: Request, app: App, window: str = "", after: str = "") -> Response:
     queries = Queries(app)
     figures = queries.figures()
-    attention = queries.attention(figures.now - 24 * charts.HOUR, FEW)
+    attention = queries.attention(figures.now - DAY, FEW)
     jobs = paged(Queries(app).jobs(after=checks.name(after or None, "name"), limit=LANES + 1), LANES)
     troubled = [] if after else attention.failing
     views = [*{view.job.name: view for view in (*troubled, *jobs["rows"])}.values()]

@@ -44,12 +44,6 @@ def redirect(request: Request, path: str, /, **query: object) -> Response:
     return RedirectResponse(link(request, path, **query), 303)
 
 
-def host_fields(request: Request) -> dict[str, str]:
-    """Hidden fields that a host application wants in every form, such as its CSRF token."""
-    fields: dict[str, str] = request.scope.get("tocsin.form_fields", {})
-    return fields
-
-
 def page_of_form(request: Request) -> str:
     """The page that a form was sent from, or else the page of its subject."""
     path, mount = inner_path(request), link(request, "/")
@@ -79,7 +73,7 @@ def render(
         here=lambda **changes: link(request, inner_path(request), **query | changes),
         query=query,
         method=request.method,
-        hidden_fields={"once": secrets.token_urlsafe(12), **host_fields(request)},
+        hidden_fields={"once": secrets.token_urlsafe(12)},
         notice=wording.NOTICES.get(request.query_params.get("did", "")),
         visitor=visitor,
         operates=visitor is not None and visitor.role == "operator",

@@ -7,7 +7,9 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Depends, Request, Response
 
 from tocsin._util.times import from_micros
+from tocsin._util.wording import counted
 from tocsin.errors import BadInput, Conflict, NotFound, short_repr
+from tocsin.model.hosts import without_pid
 from tocsin.model.records import RUN_STATES
 from tocsin.scheduler import Scheduler, checks
 from tocsin.scheduler.queries import Queries
@@ -16,7 +18,7 @@ from tocsin.web.forms import Form, form_router
 from tocsin.web.parameters import App, Who
 from tocsin.web.rendering import redirect
 from tocsin.web.showing import paged, show
-from tocsin.web.wording import counted, local
+from tocsin.web.wording import local
 
 PAGE = 50
 TIMES = ("since", "until")
@@ -69,7 +71,7 @@ def runs(request: Request, app: App, asked: Asked, before: int | None = None) ->
         states=RUN_STATES,
         takes=_TAKES,
         queues=queries.queue_names(),
-        hosts=sorted({instance.host.rpartition(":")[0] for instance in queries.instances()}),
+        hosts=sorted({without_pid(instance.host) for instance in queries.instances()}),
     )
 
 

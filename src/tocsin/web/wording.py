@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from tocsin._util.times import format_duration, from_micros, parse_zone
+from tocsin._util.wording import counted
 from tocsin.errors import BadInput, TocsinError
 from tocsin.model.queues import served_text
 from tocsin.model.records import args_were_erased
@@ -120,10 +121,6 @@ def options(policy: object) -> list[tuple[str, str]]:
     return [
         (name, text(value)) for name, value in given.items() if value not in (None, [], {}) and name != "description"
     ]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def step_name(step: Step) -> str:

@@ -54,7 +54,7 @@ class MySQL(Server):
         return None
 
     def fileno(self, raw: Any) -> int:
-        return int(raw._sock.fileno())  # noqa: SLF001
+        return int(raw._sock.fileno())  # noqa: SLF001 - PyMySQL has no public way to its socket
 
     def busy_sessions(self, raw: Any) -> dict[int, float]:
         busy = "SELECT id, time FROM information_schema.processlist WHERE command = 'Query' AND id <> CONNECTION_ID()"

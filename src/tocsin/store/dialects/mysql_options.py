@@ -59,8 +59,8 @@ def connect(options: Options, timeout: int) -> Any:
     # `connect_timeout` does not cover the greeting. After that, `store.deadlines` takes over.
     greeting = {"read_timeout": options["connect_timeout"]}
     raw = pymysql.connect(**options | greeting, ssl_disabled=mode == "disabled")
-    raw._read_timeout = options.get("read_timeout")  # noqa: SLF001
-    if needs_tls and not isinstance(raw._sock, ssl.SSLSocket):  # noqa: SLF001
+    raw._read_timeout = options.get("read_timeout")  # noqa: SLF001 - PyMySQL has no public way to change it
+    if needs_tls and not isinstance(raw._sock, ssl.SSLSocket):  # noqa: SLF001 - nor to its socket
         raw.close()  # an older PyMySQL goes on in plain text
         raise ConnectionError("SSL is required but the server doesn't support it")
     return raw

@@ -1,0 +1,5 @@
+"""Pieces of English that messages, commands and pages share."""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
