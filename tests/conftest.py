@@ -13,9 +13,23 @@ from tocsin import Scheduler
 from tocsin.testing import ManualClock
 
 DATABASES = ["sqlite", "postgres", "mysql"]
+LONG = (
+    "tests/faults/test_harness.py",
+    "tests/hosts/test_fleet.py",
+    "tests/steps/test_crashes.py",
+    "tests/promises/test_mixed_versions.py",
+    "tests/web/test_browser",
+    "tests/web/test_openapi.py",
+)
+
+
+def pytest_collection_modifyitems(items):
+    """One that began last would leave the other workers idle."""
+    items.sort(key=lambda item: not item.nodeid.startswith(LONG))
 
 
 def pytest_collection_finish():
+    shortcuts.share_compiled_statements()
     shortcuts.share_default_tls_context()
     gc.freeze()  # or the collector would walk through every library again and again
     gc.set_threshold(10_000, 3, 3)

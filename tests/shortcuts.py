@@ -4,7 +4,8 @@ from contextlib import suppress
 from functools import cache
 
 import typer.testing
-from sqlalchemy import create_engine
+from sqlalchemy import Engine, create_engine
+from sqlalchemy.util import LRUCache
 
 from tocsin.store import migrate
 
@@ -52,3 +53,25 @@ def share_default_tls_context():
         create = Connection._create_ssl_ctx
         default = cache(lambda: create(None, {}))
         Connection._create_ssl_ctx = lambda conn, options: default() if options == {} else create(conn, options)
+
+
+class _SharedStatements(LRUCache):
+    """SQLAlchemy's keys start with an engine's own dialect. These have what tells one dialect's SQL from another's."""
+
+    @staticmethod
+    def _shared(key):
+        dialect, *rest = key
+        quote = dialect.identifier_preparer.initial_quote
+        return type(dialect), dialect.server_version_info, dialect.paramstyle, quote, *rest
+
+    def get(self, key, default=None):
+        return super().get(self._shared(key), default)
+
+    def __setitem__(self, key, value):
+        super().__setitem__(self._shared(key), value)
+
+
+def share_compiled_statements():
+    """Each test has engines of its own, which would compile the same statements again."""
+    statements = _SharedStatements(3000)
+    Engine._compiled_cache = property(lambda engine: statements, lambda engine, own: None)
