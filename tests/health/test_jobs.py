@@ -6,10 +6,11 @@ import pytest
 from sqlalchemy import text
 
 from tests.health.support import Flaky, found, on_each_database, text_of
-from tests.support import wait_for
+from tests.support import START, wait_for
 from tests.web.test_monitoring import scrape
 from tests.web.test_pages import words
 from tocsin import Conflict, Every, NotFound, Once, Retry, Skip, Timetable, Window, current
+from tocsin.store import holds
 
 
 def tick_after(app, clock, *steps):
@@ -35,6 +36,23 @@ def test_a_job_that_hangs_and_skips_its_occurrences(make, clock, gate, shown):
         assert (make.alerts[0].event, make.alerts[0].key) == ("health.degraded", "health:job_skipping")
         gate.set()
         wait_for(lambda: found(app) == {})
+
+
+def test_a_job_that_moves_on_while_health_is_read_is_no_clock_set_back(make, clock, monkeypatch):
+    app, other, listing = make(), make(), holds.listing
+    other.job("* * * * *", name="sync")(lambda: None)
+    other.tick()
+
+    def slowly(db):
+        monkeypatch.setattr(holds, "listing", listing)
+        tick_after(other, clock, "1m")
+        return listing(db)
+
+    monkeypatch.setattr(holds, "listing", slowly)
+    assert "clock_set_back" not in found(app)
+    assert app.stats("sync").runs == 1
+    clock.set(START)
+    assert "clock_set_back" in found(app)
 
 
 @on_each_database

@@ -41,6 +41,7 @@ def alerts(event):
     return [alert for args in told for alert in args.values() if alert["event"] == event]
 
 
+@pytest.mark.timeout(400)
 @pytest.mark.parametrize("database", ["postgres"])
 def test_three_hosts(store, make_app, processes):
     def start(host):

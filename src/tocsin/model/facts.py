@@ -47,6 +47,7 @@ class Facts:
     overdue: list[str] = field(default_factory=list)
     suspended: list[RunRow] = field(default_factory=list)  # runs with steps that may keep an overdue job's turn
     jobs: list[JobRow] = field(default_factory=list)  # those that may be in trouble
+    jobs_read_at: int = 0  # a planner may have moved them on since `now`
     waiting: list[Waiting] = field(default_factory=list)
     running: list[tuple[RunRow, Policy]] = field(default_factory=list)  # those that have a `warn_after`
     incidents: list[Incident] = field(default_factory=list)

@@ -55,6 +55,7 @@ def read_facts(db: Session, own: OwnReport, name: str | None = None) -> Facts:
     suspended = store.suspended(db, facts.overdue, LISTED)
     facts.suspended = [run for run in suspended if work.policy(run.task, run.policy).overlap != "allow"]
     facts.jobs = up_to_date(db, lambda: _suspect_jobs(db, now)) if name is None else [queries.current_job(db, name)]
+    facts.jobs_read_at = db.now() if any((job.cursor_at or 0) > now for job in facts.jobs) else now
     facts.waiting = store.waiting(db, now, name)
     facts.running = [(run, work.policy(run.task, run.policy)) for run in store.running_with_warn_after(db, name)]
     facts.incidents = _incidents(db, now, name)

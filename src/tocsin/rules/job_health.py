@@ -36,18 +36,18 @@ def overdue(facts: Facts) -> Iterator[Finding]:
 
 def troubled(facts: Facts) -> Iterator[Finding]:
     for job in facts.jobs:
-        for code, text in (*_problems(job, facts.now), *_warnings(job, facts), *_overrides(job)):
+        for code, text in (*_problems(job, facts), *_warnings(job, facts), *_overrides(job)):
             yield Finding(f"job {job.name!r} {text}", code, job.name)
 
 
-def _problems(job: JobRow, now: int) -> Iterator[tuple[str, str]]:
+def _problems(job: JobRow, facts: Facts) -> Iterator[tuple[str, str]]:
     if job.state == "disabled" and job.reason:
         advice = "its callable is tried again each minute" if job.is_local else "declare or add it again"
         yield "job_parked", f"is parked, {job.reason}: {advice}"
-    if job.state == "active" and job.cursor_at is not None and job.cursor_at > now + CLOCK_SLACK:
+    if job.state == "active" and job.cursor_at is not None and job.cursor_at > facts.jobs_read_at + CLOCK_SLACK:
         text = f"has already run its occurrence of {in_utc(job.floor)}, which is ahead of the store's clock"
         yield "clock_set_back", f"{text}: the clock was set back, and nothing is due until it catches up"
-    if job.late_at is not None and job.late_at <= now:
+    if job.late_at is not None and job.late_at <= facts.now:
         advice = f"`tocsin runs {quote(job.name)}` shows why"
         yield "job_late", f"is late: it was to succeed by {in_utc(job.late_at)}; {advice}"
 
