@@ -143,7 +143,7 @@ def tour(app, hands, address):
     hands.press("Run now")
     sees("Queued.")
     assert [run.result for run in app.tick()] == ["just once"]
-    assert [entry.action for entry in app.audit("plants")] == ["run_now", "pause", "cancel", "update", "add"]
+    assert [entry.action for entry in app.audit("plants")] == ["run_now", "pause", "skip", "update", "add"]
 
 
 @pytest.mark.parametrize("database", ["postgres", "mysql"])
