@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from types import SimpleNamespace
 
+import pytest
 from sqlalchemy import text
 from starlette.testclient import TestClient
 
@@ -51,6 +52,8 @@ def test_no_form_lacks_the_hidden_fields(shop, client):
 
 
 @on_each_database
+# FastAPI silences this as it builds a route on first use, in a way that two threads undo for each other.
+@pytest.mark.filterwarnings("ignore::pydantic.warnings.UnsupportedFieldAttributeWarning")
 def test_clicks_at_once_through_two_processes_make_one_run(app, make_app, clock, client):
     app.job("@daily", name="report")(lambda: None)
     other = TestClient(create_app(make_app(clock=clock), auth=lambda _: "operator"), headers=SAME_SITE)
