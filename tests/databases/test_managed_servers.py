@@ -63,6 +63,7 @@ def test_a_new_store_where_keys_are_required(empty_database, make_app, clock):
 
 
 @on_servers
+@pytest.mark.parametrize("recorded", ["format_1"], indirect=True)
 def test_an_upgraded_store_where_keys_are_required(recorded, empty_database, make_app, clock):
     with requiring_keys(empty_database):
         test_stored_format.test_work_carries_on_from_a_recorded_store(recorded, empty_database, make_app)

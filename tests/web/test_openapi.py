@@ -41,7 +41,7 @@ def test_generated_requests(shop, web, client, who):
             def check(case, data):
                 # Generated names almost never exist, and those that do lead further.
                 for name, value in (case.path_parameters or {}).items():
-                    case.path_parameters[name] = data.draw(st.sampled_from([*known[name], value]))
+                    case.path_parameters[name] = data.draw(st.sampled_from([*known.get(name, ()), value]))
                 case.call_and_validate(base_url=address, headers={"X-As": who}, checks=checks)
 
             check()
