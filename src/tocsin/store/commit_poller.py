@@ -24,7 +24,7 @@ class CommitPoller:
 
     def __init__(self, read: Callable[[], Any]) -> None:
         self._read = read
-        self._lock = threading.Lock()
+        self._lock, self._reading = threading.Lock(), threading.Lock()
         self._expected: dict[Key, tuple[Action, float]] = {}
         self._thread: threading.Thread | None = None
 
@@ -37,6 +37,11 @@ class CommitPoller:
                 self._thread = threading.Thread(target=self._poll, name="tocsin-commits", daemon=True)
                 self._thread.start()
 
+    def stop(self) -> None:
+        """Expect nothing more. It waits for a read under way, whose connection would otherwise outlive its pool."""
+        with self._reading, self._lock:
+            self._expected.clear()
+
     def _poll(self) -> None:
         while expected := self._still_expected():
             newest = max(since for _, since in expected.values())
@@ -44,11 +49,13 @@ class CommitPoller:
             if (read := self._read()) is None:
                 return
             with suppress(TocsinError):
-                stored = read(partial(_stored, instants=sorted({key[0] for key in expected})))
+                with self._reading:
+                    instants = sorted({key[0] for key in expected})
+                    stored = read(partial(_stored, instants=instants)) if self._expected else set()
                 for key in [key for key in expected if key in stored]:
                     with self._lock:
-                        action, _ = self._expected.pop(key)
-                    action()
+                        self._expected.pop(key, None)
+                    expected[key][0]()
 
     def _still_expected(self) -> dict[Key, tuple[Action, float]]:
         with self._lock:

@@ -64,6 +64,11 @@ class Store:
 
     def close(self) -> None:
         self._notice_fork()
+        self._poller.stop()
+        self.close_connections()
+
+    def close_connections(self) -> None:
+        self._notice_fork()
         _close_if_ours(self._process, self._spares, self._engine, self._handlers_engine)
 
     def problem(self) -> Finding | None:
@@ -276,7 +281,7 @@ def _before_fork() -> None:
         if store.location.path is not None:
             # SQLite's locks belong to a process. A child that inherits an open file trusts locks that it does not
             # hold, and what it commits is lost when the parent checkpoints and deletes the log.
-            store.close()
+            store.close_connections()
 
 
 if hasattr(os, "register_at_fork"):
