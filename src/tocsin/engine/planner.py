@@ -36,7 +36,7 @@ class Planner(Service):
         by, reviewed, late = now + URGENT if in_burst else NEVER, 0, BATCH // 2
         if success_by is not None and success_by <= by:
             reviewed += run(partial(reviews.review_succeeded, after=now, by=by, limit=BATCH))
-            late = LATE_BESIDE_TIMELY if in_burst or reviewed > LATE_BESIDE_TIMELY else late
+            late = LATE_BESIDE_TIMELY if reviewed == BATCH else late
         if success_by is not None and success_by <= now:
             reviewed += run(partial(reviews.review_succeeded, after=-NEVER, by=now, limit=late))
         if wait <= 0:
