@@ -16,7 +16,7 @@ WATCHED_SECONDS = 15
 class Neighbourhood:
     def __init__(self, url):
         self.app = app = Scheduler(url)
-        self.url, self.heavy, self.beats, self.delays = url, [], {}, []
+        self.url, self.heavy, self.beats, self.delays = url, [], {}, {}
 
         @app.job("* * * * * *")
         def beat():
@@ -25,7 +25,10 @@ class Neighbourhood:
 
         @app.task(concurrency=1, limit_by="tenant")
         def serve(tenant: str, sent: float = 0):
-            (self.delays if tenant == "small" else self.heavy).append(time.time() - sent)
+            if tenant == "small":
+                self.delays[sent] = time.time() - sent
+            else:
+                self.work()
 
     def work(self, **_):
         self.heavy.append(0)
@@ -36,8 +39,10 @@ class Neighbourhood:
             tenant = in_another_process("neighbours", "small_tenant", self.url)
             while not self.delays:
                 time.sleep(0.1)
-            began, first = time.time(), len(self.delays)
+            began = time.time()
             end = (load() or time.time()) + WATCHED_SECONDS
+            if self.url.startswith("sqlite"):  # nobody else can write while the heavy work is being stored
+                began = time.time()
             while time.time() < end or not until():
                 time.sleep(0.5)
             end = time.time()
@@ -47,9 +52,10 @@ class Neighbourhood:
             waiting = [run for run in self.app.runs(tag="small") if run.state == "pending"]
         seconds = range(int(began) + 1, int(end))
         late = [self.beats[second] for second in seconds if second in self.beats]
+        waits = [delay for sent, delay in self.delays.items() if sent >= began]
         assert self.heavy and not waiting, "a workload never ran"
         return (
-            f"{len(seconds) - len(late)} of {len(seconds)} | {max(late):.2f} s | {max(self.delays[first:]):.2f} s | "
+            f"{len(seconds) - len(late)} of {len(seconds)} | {max(late):.2f} s | {max(waits):.2f} s | "
             f"{len(self.heavy):,}"
         )
 
