@@ -68,7 +68,8 @@ def serve(setup, source):
         started.wait(0.2)
     journal.write("ready")
     setup.ready.value = os.getpid()
-    stop.wait()
+    while not stop.wait(0.2):  # a signal that reaches another thread does not end a wait in this one
+        pass
     app.stop()
     journal.write("stopped")
 
