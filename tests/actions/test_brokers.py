@@ -120,7 +120,7 @@ def test_a_double_slash_is_the_default_virtual_host(run_once, broker, channel, q
 REPORTS = """
 from celery import shared_task
 
-@shared_task(name="{queue}", queue="{queue}", priority=7, time_limit=60, ignore_result=True)
+@shared_task(name="{queue}", time_limit=60, ignore_result=True)
 def report(): ...
 """
 
@@ -132,6 +132,7 @@ def test_celery_sends_as_beat_does(run_once, broker, channel, queue, tmp_path, m
     brokers = [f"amqp://127.0.0.1:{free_port()}/", broker]
     sender = celery.Celery(broker=brokers, include=[queue.replace("-", "_")], set_as_current=False)
     sender.conf.task_default_queue = f"{queue}-default"
+    sender.conf.task_routes = {queue: {"queue": queue, "priority": 7}}
     assert run_once(Celery(sender, queue)).state == "succeeded"
     _, properties, _ = channel.basic_get(queue, auto_ack=True)
     assert (properties.priority, properties.headers["timelimit"][0]) == (7, 60)

@@ -41,7 +41,7 @@ class Celery:
         facts = {f"tocsin_{name}": value for name, value in run_facts().items()}
         options = self._options | {"headers": {**(self._options.get("headers") or {}), **facts}}
         options.setdefault("confirm_timeout", REPLY_SECONDS)
-        # As in beat: only the task itself knows its queue, priority and time limits.
+        # As in beat: only the task itself knows its own options, such as its time limits.
         task = self._registered()
         send = task.apply_async if task else partial(self._celery.send_task, self._task)
         with self._connected() as connection:
