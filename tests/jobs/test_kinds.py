@@ -70,7 +70,7 @@ def test_include_beat(make_app, clock):
     celery.conf.timezone = "Asia/Tokyo"
     celery.conf.beat_schedule = {
         "report": {
-            "task": "reports.send",
+            "task": "reports.for_team",
             "schedule": crontab(minute=0, hour=10),
             "args": (7,),
             "kwargs": {"team": "sales"},
@@ -87,7 +87,7 @@ def test_include_beat(make_app, clock):
     app.tick()
     with celery.connection_for_read() as connection, connection.SimpleQueue("beat-reports") as queue:
         message = queue.get(timeout=5)
-    assert (message.headers["task"], message.payload[:2]) == ("reports.send", [[7], {"team": "sales"}])
+    assert (message.headers["task"], message.payload[:2]) == ("reports.for_team", [[7], {"team": "sales"}])
 
     celery.conf.beat_schedule["dawn"] = {"task": "lights", "schedule": object()}
     with pytest.raises(BadSchedule, match=r"entry 'dawn'.*no counterpart"):
