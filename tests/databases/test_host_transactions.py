@@ -263,3 +263,15 @@ def test_a_connection_that_reads_text_as_bytes_is_refused(app, store, database):
 def test_what_is_no_connection_is_named_with_its_package(make_app):
     with closing(sqlite3.connect(":memory:")) as conn, pytest.raises(BadInput, match=r"'sqlite3\.Cursor'"):
         make_app("memory").enqueue("ship", connection=conn.cursor())
+
+
+@on_mysql
+def test_a_connection_without_the_drivers_converters_is_refused(app, store):
+    pymysql, given = installed("pymysql"), make_url(store).translate_connect_args(username="user")
+    for conv in ({}, pymysql.converters.encoders):
+        conn = pymysql.connect(**given, conv=conv, autocommit=None)  # setting that would need a converter
+        with closing(conn), pytest.raises(BadInput, match="conv="):
+            conn.begin()
+            app.enqueue("ship", connection=conn)
+    with closing(pymysql.connect(**given, conv=pymysql.converters.conversions, autocommit=True)) as conn:
+        assert [app.enqueue("ship", connection=conn)] == app.runs()

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, literal, select
 from sqlalchemy.exc import SQLAlchemyError
 
 from tocsin.errors import BadInput, short_repr
@@ -153,6 +153,8 @@ def _check_database(store: "Store", conn: Connection) -> None:
     """Another database may have Tocsin's tables too, but no worker of ours would find what is stored there."""
     dialect = store.dialect
     assert isinstance(dialect, Server)
+    if conn.dialect.name != "postgresql" and not _converts_values(conn):
+        raise BadInput("connection= does not convert values as its driver usually does: open it without conv=")
     ours: Place = store.read(lambda db: dialect.place(db.conn))
     theirs = dialect.place(conn)
     if not isinstance(theirs.database, str | None):
@@ -161,6 +163,13 @@ def _check_database(store: "Store", conn: Connection) -> None:
         where = "another server" if theirs[:2] == ours[:2] else "a search_path that does not lead to the store's tables"
         where = where if theirs.database == ours.database else f"the database {short_repr(theirs.database)}"
         raise BadInput(f"connection= is to {where}, but the store is {store.location.name}")
+
+
+def _converts_values(conn: Connection) -> bool:
+    try:
+        return conn.scalar(select(literal(1))) == 1
+    except TypeError:  # PyMySQL's, when it has no converter for a parameter
+        return False
 
 
 def _is_in_autocommit(conn: Connection) -> bool:
