@@ -84,3 +84,12 @@ def test_warnings_turn_the_overview_amber(store, make_app, client):
         home = client.get("/")
         assert 'class="verdict warning">7 warnings' in home.text
         assert "the queue 'q0' is paused" in words(home) and "and 2 more" in words(home)
+
+
+def test_the_overview_shows_a_findings_command_as_code(app, clock, client):
+    app.pause(queue="<i>mail")
+    app.add_job("late", "divide", "@hourly", succeed_within="1m")
+    clock.advance("2h")
+    home = client.get("/").text
+    assert "<code>tocsin runs late</code>" in home and "<code>tocsin resume --queue &#39;&lt;i&gt;mail" in home
+    assert "`" not in home and "<i>" not in home

@@ -7,6 +7,8 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
+from markupsafe import Markup, escape
+
 from tocsin._util.times import format_duration, from_micros, parse_zone
 from tocsin._util.wording import counted
 from tocsin.errors import BadInput, TocsinError
@@ -136,6 +138,11 @@ def gist(error: str | None) -> str:
     return line[:300]
 
 
+def with_code(text: str) -> Markup:
+    """A message marks a command with backticks, as suits a terminal."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
 FILTERS: dict[str, Callable[..., Any]] = {
     "span": span,
     "relative": relative,
@@ -144,6 +151,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "counted": counted,
     "args_were_erased": args_were_erased,
     "gist": gist,
+    "with_code": with_code,
     "step_name": step_name,
     "colored": terminal.colored,
     "duration": format_duration,
