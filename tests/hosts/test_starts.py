@@ -1,11 +1,13 @@
 """The record of each start, and instances that died."""
 
+import socket
 from datetime import timedelta
 
 import pytest
 
 from tests.jobs.bench import SlowWorker
 from tocsin import Continue, Fail, Retry, current
+from tocsin.store import queue
 
 
 def told(run):
@@ -74,3 +76,29 @@ def test_an_instance_that_died_is_told_of_once_and_listed_for_a_day(app, clock):
     assert [event.text for event in heard] == ["slow on elsewhere"]
     clock.advance("1h")
     assert app.health().instances == []
+
+
+@pytest.mark.parametrize("database", ["postgres"])
+def test_a_late_outcome_in_the_midst_of_a_recovery_leaves_no_other_run_waiting(app, clock, monkeypatch):
+    runs = app.enqueue_many(app.task(lambda: "recovered", name="work"), [None] * 5)
+    other, listing = SlowWorker(app, lease=30), queue.ids_owned_after
+    other.run, *_ = [other.claim() for _ in runs]
+
+    def overtaken(*given):
+        monkeypatch.setattr(queue, "ids_owned_after", listing)
+        ids = listing(*given)
+        assert other.end()
+        return ids
+
+    monkeypatch.setattr("tocsin.ops.recovery.BATCH", 2)
+    monkeypatch.setattr(queue, "ids_owned_after", overtaken)
+    clock.advance("1m")
+    app.tick()
+    ends = [(run.state, run.result) for run in map(app.get_run, runs)]
+    assert ends == [("succeeded", None), *[("succeeded", "recovered")] * 4]
+
+
+def test_the_host_is_the_systems_unless_it_is_set(make_app, clock):
+    app = make_app("memory", clock=clock)
+    app.task(lambda: None, name="work").enqueue()
+    assert told(app.tick()[0]) == [(socket.gethostname(), "succeeded", None)]

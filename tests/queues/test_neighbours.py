@@ -1,15 +1,18 @@
 """One workload does not harm another (G9), and finished work is stored at once (G8): by counts and order."""
 
 import asyncio
+import os
+import re
 import threading
+import uuid
 from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
-from sqlalchemy import event
-from sqlalchemy.engine import Engine
+from sqlalchemy import Pool
 
+from tests.faults.test_large_stores import listening, rows_read
 from tests.services import engine_for
 from tests.support import lines, wait_for
 from tocsin import Once, Retry, TocsinError
@@ -103,6 +106,59 @@ def test_an_urgent_job_keeps_its_beat_while_a_burst_is_under_way(store, make_app
     assert app.stats("beat").skips == 0
 
 
+@pytest.mark.parametrize("database", ["postgres"])
+def test_an_urgent_job_keeps_its_beat_while_a_burst_waits_to_be_counted(app, clock, engine):
+    app.task(serve)
+    app.job("* * * * * *", name="beat", priority=100)(serve)
+    app.add_jobs({"name": f"job-{n}", "task": "serve", "schedule": Once("2027-01-04T00:00:01")} for n in range(450))
+    with app, engine.begin() as conn:
+        # Until these locks go, the burst's jobs cannot count their successes, as if there were very many.
+        ours = f"namespace = '{os.environ['TOCSIN_NAMESPACE']}' AND task = 'serve'"
+        conn.exec_driver_sql(f"SELECT 1 FROM tocsin_jobs WHERE {ours} FOR UPDATE")
+        for second in range(1, 9):
+            clock.advance("1s")
+            wait_for(lambda: not app.runs(task="serve", state="pending", limit=1))
+            wait_for(lambda: len(app.runs("beat", state="succeeded")) == second, 10)  # noqa: B023
+    assert app.stats("beat").skips == 0
+
+
+@pytest.mark.parametrize("database", ["mysql"])
+def test_a_backlog_of_many_tasks_is_claimed_for_about_the_reads_of_one(database, store, make_app, clock):
+    def reads(tasks):
+        app = make_app(clock=clock, slots=1, namespace=uuid.uuid4().hex)
+        for task in [app.task(serve, name=f"task-{n}") for n in range(40)][:tasks]:
+            app.enqueue_many(task, [None] * (40 // tasks))
+        app._backend.close()
+
+        def work_off():
+            assert len(app.tick()) == 40
+            app._backend.close()
+
+        return rows_read(database, store, work_off)
+
+    assert 0 < reads(40) < 1.5 * reads(1)
+
+
+@pytest.mark.parametrize("database", ["postgres"])
+@pytest.mark.parametrize("in_the_way", [0, 100])
+def test_a_claim_among_many_tasks_locks_only_the_runs_that_it_takes(store, make_app, clock, engine, in_the_way):
+    app, counts = make_app(clock=clock, slots=1), []
+    # Each lock is a write to the server's log, and leaves its mark in `xmax`.
+    ours = f"namespace = '{os.environ['TOCSIN_NAMESPACE']}' AND state = 'ready'"
+
+    def count_locked():
+        with engine.connect() as conn:
+            counts.append(
+                conn.exec_driver_sql(f"SELECT count(*) FROM tocsin_queue WHERE {ours} AND xmax <> 0").scalar()
+            )
+
+    app.enqueue_many("elsewhere", [None] * in_the_way)
+    for n in range(10):
+        app.task(count_locked, name=f"task-{n}").enqueue()
+    app.tick()
+    assert counts == [0] * 10
+
+
 def test_a_throttled_flood_does_not_delay_another_tenant_or_task(store, make_app):
     app = make_app(slots=10)
     limited = app.task(serve, concurrency=1, limit_by="tenant")
@@ -130,23 +186,21 @@ def test_a_backlog_of_other_tasks_hides_nothing(app):
 
 @on_sqlite
 def test_a_limit_on_one_task_adds_no_statement_to_the_runs_of_another(store, make_app, clock):
-    def statements(**limits):
-        app, seen = make_app(clock=clock, namespace=f"with-{len(limits)}"), set()
+    def statements(namespace, **limits):
+        app, seen = make_app(clock=clock, namespace=namespace), []
         app.task(serve, name="unrelated", **limits)
-        app.enqueue_many(app.task(serve), [None] * 5)
-
-        def note(_conn, _cursor, statement, *_):
-            if threading.current_thread() is threading.main_thread():
-                seen.add(statement)
-
-        event.listen(Engine, "before_cursor_execute", note)
-        try:
+        task = app.task(serve)
+        # Claims go past SQLAlchemy, so only the driver sees them all.
+        with listening(Pool, "connect", lambda raw, _: raw.set_trace_callback(seen.append)):
+            app.tick()  # a change of limits has its one cost here
+            app.enqueue_many(task, [None] * 5)
+            seen.clear()
             assert len(app.tick()) == 5
-        finally:
-            event.remove(Engine, "before_cursor_execute", note)
-        return {statement for statement in seen if "tocsin_queue" in statement or "tocsin_buckets" in statement}
+        writes = (re.match(r"\s*(UPDATE|INSERT INTO) tocsin_(queue|buckets) \D{,40}", each) for each in seen)
+        return {write[0] for write in writes if write}
 
-    assert statements(concurrency=1) == statements() != set()
+    with_the_limit, after_its_removal = statements("one", concurrency=1), statements("one")
+    assert with_the_limit == after_its_removal == statements("other") != set()
 
 
 @on_sqlite
