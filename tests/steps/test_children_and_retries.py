@@ -224,6 +224,18 @@ def test_on_failure_gets_each_failed_run(app):
     assert "4242" not in str([run.args for run in app.runs(task="clean_up")])
 
 
+@pytest.mark.parametrize("database", ["postgres"])
+def test_on_failure_is_stored_by_the_transaction_that_fails_the_run(app, engine):
+    run = app.task(lambda: 1 / 0, name="flow", retry=1, on_failure="elsewhere").enqueue()
+    app.tick()
+    with engine.connect() as conn:
+        writers = [
+            conn.exec_driver_sql(f"SELECT xmin::text FROM tocsin_{table} WHERE id = {each.id}").scalar_one()
+            for table, each in [("history", run), ("queue", app.runs(task="elsewhere")[0])]
+        ]
+    assert writers[0] == writers[1]
+
+
 def test_on_failure_as_a_default_does_not_loop(make_app, clock):
     app, told = make_app("memory", clock=clock, defaults={"on_failure": "clean_up", "retry": 1}), []
 

@@ -99,6 +99,50 @@ def test_a_deploy_may_add_a_step(local, clock):
     assert calls == ["old", "new"]
 
 
+def test_a_deploy_may_add_a_sleep_before_one_that_has_a_name(local, clock):
+    has_new_code = False
+
+    @local.task
+    def flow():
+        if has_new_code:
+            current().sleep("1h")
+        current().sleep("1m", name="settle")
+
+    flow.enqueue()
+    local.tick()
+    has_new_code = True
+    clock.advance("1m")
+    assert local.tick()[0].reason.endswith("01:01:00 UTC")
+    clock.advance("1h")
+    assert local.tick()[0].state == "succeeded"
+
+
+def test_sleep_until_reads_an_instant_in_the_zone_of_the_run(local, clock):
+    local.job("@yearly", name="flow", tz="Asia/Tokyo")(lambda: current().sleep_until("2027-01-04T11:00"))
+    local.run_now("flow")
+    local.tick()
+    clock.set("2027-01-04T01:59:59Z")
+    assert local.tick() == []
+    clock.advance("1s")
+    assert [run.state for run in local.tick()] == ["succeeded"]
+
+
+@pytest.mark.parametrize(("has_a_step", "state"), [(False, "failed"), (True, "pending")])
+def test_a_stored_step_keeps_a_retry_from_being_replaced_by_the_next_occurrence(local, clock, has_a_step, state):
+    @local.job("@hourly", retry=Retry(2, delay="3h"))
+    def flow():
+        if has_a_step:
+            step(name="work")(lambda: None)()
+        raise ValueError
+
+    local.tick()
+    clock.advance("1h")
+    [run] = local.tick()
+    clock.advance("1h")
+    local.tick()
+    assert local.get_run(run).state == state
+
+
 def test_other_arguments_on_a_replay_fail_the_run_and_start_no_undo(local, clock):
     amounts, undone = iter([1, 1, 2]), []
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr
 from starlette.testclient import TestClient
 
 import tocsin
-from tocsin import Alert, Fail, Retry, current, step
+from tocsin import Alert, Every, Fail, Once, Retry, current, step
 from tocsin.web import create_app
 
 PASSWORD = "hunter22"
@@ -133,3 +133,20 @@ def test_a_job_that_is_overdue_behind_a_sleep_names_the_run(app, clock, overlap)
     told = [*heard, *(problem for problem in app.health().problems if "overdue" in problem)]
     assert len(told) == (2 if overlap == "wait" else 0)
     assert all(f"run {attempted[0].id} keeps its turn and waits for the end of a sleep" in each for each in told)
+
+
+@pytest.mark.parametrize("wait", ["sleep", "gather", "retry"])
+@pytest.mark.parametrize("schedule", ["1 0 * * *", Once("2027-01-04T00:01"), Every("1m", after_finish=True)], ids=str)
+def test_a_run_that_keeps_no_occurrence_waiting_raises_no_alert(make_app, clock, schedule, wait):
+    app, heard = make_app("memory", clock=clock, notify="page", notify_on="all"), []
+    app.task(lambda alert: heard.append(alert.text), name="page")
+    child = app.task(lambda: current().sleep("20h"), name="child")
+    flaky = step(name="flaky", retry=Retry(2, delay="20h"))(lambda: 1 / 0)
+    waits = {"sleep": lambda: current().sleep("20h"), "gather": lambda: current().gather([child.call()])}
+    app.job(schedule, name="digest", warn_after="1m")(lambda: waits.get(wait, flaky)())
+    for pause in ("0s", "1m", "10m", "19h"):
+        clock.advance(pause)
+        app.tick()
+        health = app.health()
+        assert ([each.code for each in health.problems], health.warnings, heard) == (["no_instance"], [], [])
+    assert [run.state for run in app.runs("digest") if run.started_at] == ["pending"]
