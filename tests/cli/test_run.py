@@ -86,6 +86,29 @@ def tell(alert):
     assert "fatal failed: MemoryError" in warning["message"]
 
 
+@pytest.mark.parametrize("way", ["flag", "variable", "key"])
+def test_the_settings_of_a_fleet_and_its_alerts_are_given_in_any_way(tocsin, make_app, monkeypatch, way):
+    settings = {"host": "db1", "each_host": True, "queues": "ocr:0,*", "defaults": {"retry": 1}}
+    settings |= {"notify_on": "run.output", "web_url": "https://ops.example.com"}
+    flags, keys = [], "notify = 'page'\n"
+    for name, value in settings.items():
+        text = value if isinstance(value, str) else json.dumps(value)
+        if way == "flag":
+            flags.append(f"--{name.replace('_', '-')}" + ("" if value is True else f"={text}"))
+        elif way == "variable":
+            monkeypatch.setenv(f"TOCSIN_{name.upper()}", text)
+        else:
+            keys += f"{name} = {json.dumps(value).replace(': ', ' = ')}\n"
+    job = "schedule = '@yearly'\nrun_on_start = true\ncommand = 'echo no disk; exit 1'\n"
+    Path("jobs.toml").write_text(f"{keys}[jobs.backup]\n{job}[jobs.scan]\n{job}queue = 'ocr'")
+    tocsin("run", "jobs.toml", "--once", *flags)
+    runs = make_app().runs()
+    started = {run.job: run.state for run in runs if run.kind == "startup"}
+    assert started == {"backup@db1": "failed", "scan@db1": "pending"}
+    [alert] = [alert for run in runs if run.task == "page" for alert in run.args.values()]
+    assert alert["event"] == "run.output" and alert["url"].startswith("https://ops.example.com/runs/")
+
+
 def test_only_and_tasks_narrow_the_work_and_a_fatal_task_exits_75(tocsin, make_app):
     app = make_app()
     app.enqueue("fatal")

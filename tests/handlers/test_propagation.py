@@ -59,6 +59,16 @@ def test_a_value_is_hidden_and_is_erased_with_the_arguments(app, engine):
     assert "tell-tale" not in stored()
 
 
+def test_the_api_cannot_set_a_value(app):
+    app.task(lambda **args: request_id.get(), name="work")
+    forged = {"request_id": "forged"}
+    with TestClient(create_app(app, auth=lambda _: "operator")) as client:
+        for field in ("variables", "notes"):
+            assert client.post("/api/v1/runs", json={"task": "work", field: forged}).json()["code"] == "bad_input"
+        client.post("/api/v1/runs", json={"task": "work", "args": forged | {"variables": forged}})
+    assert [(run.state, run.result) for run in app.tick()] == [("succeeded", None)]
+
+
 def test_what_cannot_travel_is_refused(app):
     with pytest.raises(BadInput, match="takes a ContextVar"):
         app.propagate("request_id")

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from starlette.testclient import TestClient
 
 from tests.health.support import Flaky, on_each_database
+from tests.support import wait_for
 from tocsin import BadInput, Fail, Scheduler
 from tocsin.actions import Shell
 from tocsin.web import create_app
@@ -43,6 +44,18 @@ def test_by_default_a_recovery_is_an_event_but_no_alert_and_folding_goes_on(make
     for backup.is_mended in (True, False, True, False):
         run(app, "backup")
     assert (make.events(), len(heard)) == (["run.failed"], 1)
+
+
+def test_by_default_a_slow_run_and_a_late_job_are_told(make, clock, gate):
+    app = make(notify_on=None)
+    app.job("@daily", name="backup", warn_after="1m", succeed_within="2m")(lambda: gate.wait(60))
+    with app:
+        clock.advance("1d")
+        wait_for(lambda: app.runs("backup", state="running"))
+        clock.advance("3m")
+        wait_for(lambda: len(make.alerts) == 2, 10)
+        gate.set()
+    assert sorted(make.events()) == ["job.late", "run.slow"]
 
 
 def test_one_jobs_recovery_does_not_swallow_the_failures_of_its_tasks_others(make, clock):

@@ -124,6 +124,13 @@ def test_the_child_of_a_script_ends_when_the_script_is_killed(jobs, processes):
     wait_for(lambda: have_ended(pids))
 
 
+def test_an_import_that_fails_in_the_child_costs_an_attempt(jobs):
+    Path("process_jobs.py").write_text("import a_library_that_has_gone")
+    jobs.divide.options(retry=1).enqueue()
+    (run,) = jobs.app.tick()
+    assert (run.state, run.attempt) == ("failed", 1) and "a_library_that_has_gone" in run.reason
+
+
 def test_a_closure_is_refused(memory):
     def closure(): ...
 

@@ -226,3 +226,11 @@ def test_a_form_on_another_origin_changes_nothing(app, page, address):
         press(tab, "Go")
         shows(tab, "did not come from the dashboard's own pages")
     assert app.get_job("charge").state == "active"
+
+
+@pytest.mark.parametrize("prefix", [""])
+def test_the_groups_take_one_line_of_a_phone(app, page, address):
+    app.add_jobs({"name": f"job-{n}", "task": "sync", "schedule": "@daily", "group": f"shop-{n}"} for n in range(45))
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto(f"{address}/jobs")
+    assert page.get_by_role("navigation", name="Groups").bounding_box()["height"] < 50

@@ -1,9 +1,11 @@
 """Creating, editing, pausing, skipping and backfilling a job, and approving a request."""
 
+import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from html import unescape
+from pathlib import Path
 
 import pytest
 from pydantic import BaseModel, SecretStr
@@ -102,6 +104,23 @@ def test_every_option_can_be_set_shown_and_cleared(app, client):
     assert "Saved" in words(edit.send(dict.fromkeys(typed, "")))
     job = app.get_job("job")
     assert (job.group, job.metadata, job.state, job.policy["timeout"]) == (None, {}, "active", "9m")
+
+
+def test_options_mean_the_same_in_code_in_toml_in_the_api_and_on_the_form(app, make_app, clock, client):
+    options = {"queue": "mail", "pool": "bank", "logs": "4KiB", "recycle_after": 5, "on_failure": "work"}
+    options |= {"warn_after": "1m", "succeed_within": "1h", "notify_on": "all", "notify_output": True}
+    options |= {"mailto": "ada@example.com", "description": "Pays."}
+    app.pool("bank", concurrency=1)
+    app.task(lambda run=None: None, name="work")
+    policy = app.add_job("code", "work", "@daily", **options).policy
+    keys = "".join(f"{name} = {json.dumps(value)}\n" for name, value in options.items())
+    Path("jobs.toml").write_text(f"[pools.bank]\nconcurrency = 1\n[jobs.toml]\ntask = 'work'\nevery = '1d'\n{keys}")
+    make_app(clock=clock, config="jobs.toml", name="file", mail="mailto://127.0.0.1?from=a@example.com").tick()
+    client.post("/api/v1/jobs", json={"name": "api", "task": "work", "schedule": {"every": "1d"}, "policy": options})
+    typed = {f"option.{name}": str(value) for name, value in options.items()}
+    form_of(client, "/job/new?task=work", "Create").send(typed, name="form", schedule="@daily")
+    assert policy.keys() == options.keys()
+    assert {job.name: job.policy for job in app.jobs()} == dict.fromkeys(["api", "code", "form", "toml"], policy)
 
 
 def test_an_override_stands_beside_the_code_until_it_is_reset(app, sync, client, client_as):

@@ -3,11 +3,14 @@
 import io
 import json
 import os
+import sys
 from datetime import timedelta
+from unittest import mock
 
 import django
+from django.core import checks
 from django.core.management import call_command
-from django.db import transaction
+from django.db import connections, transaction
 from django.test import SimpleTestCase, TestCase, TransactionTestCase
 from django.utils import timezone
 
@@ -121,6 +124,16 @@ class WithoutDatabase(SimpleTestCase):
             assert tasks.fill.enqueue("in memory").state == "pending"
 
 
+class Checks(SimpleTestCase):
+    def test_mysql_is_asked_for_read_committed(self):
+        for level, expected in ("repeatable read", ["tocsin.W002"]), ("READ COMMITTED", []):
+            with (
+                mock.patch.object(connections["default"], "vendor", "mysql"),
+                mock.patch.dict(connections["default"].settings_dict["OPTIONS"], isolation_level=level),
+            ):
+                assert [each.id for each in checks.run_checks() if each.id.startswith("tocsin")] == expected
+
+
 class DjangosTasks(TestCase):
     def test_a_result_from_ready_to_successful(self):
         heard = []
@@ -171,6 +184,13 @@ class DjangosTasks(TestCase):
         app.cancel(cancelled.id)
         cancelled.refresh()
         assert cancelled.status == "FAILED" and "cancelled" in cancelled.errors[0].traceback
+
+    def test_a_stored_path_is_never_imported(self):
+        run = app.enqueue("tabnanny.check", {"args": ["."], "kwargs": {}})
+        assert (app.tick(), app.get_run(run).state) == ([], "pending")
+        with self.assertRaises(exceptions.TaskResultDoesNotExist):
+            default_task_backend.get_result(str(run.id))
+        assert "tabnanny" not in sys.modules
 
     def test_refusals(self):
         with self.assertRaises(TypeError):
