@@ -4,7 +4,7 @@ import asyncio
 import pickle
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -59,6 +59,7 @@ class Attempt:
     was_found_slow = False
     thread: int | None = None  # of a handler that is no coroutine
     step_runner: StepRunner | None = None
+    supplied: Sequence[object] = ()  # by providers, among other values
     _in_transaction = False
     _secrets: Secrets | None = None
     _report: Report | None = None

@@ -75,6 +75,7 @@ async def _call(attempt: Attempt, loop: GetLoop | None) -> Outcome:
                     scope.enter_context(attempt_span())
                 await _enter_wraps(attempt, scope, on_loop=loop is None)
                 args, kwargs = await _supply(scope, args, kwargs)
+                attempt.supplied = [*scope.values.values(), *args, *kwargs.values()]
             try:
                 has_begun = True
                 value = handler.function(*args, **kwargs)

@@ -91,6 +91,10 @@ class Journal:
             self._changes += 1
             self._under_way.discard(identity)
 
+    @property
+    def has_one_under_way(self) -> bool:
+        return len(self._under_way) == 1
+
     async def find(self, identity: Identity, kind: str, digest: str | None, awaited: bool) -> tuple[StepRow, bool]:
         """The step, and whether this call begins it."""
         if self._steps is None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tocsin._util.log import log
 from tocsin._util.loops import run_here
@@ -23,7 +23,7 @@ from tocsin.handlers.context import current_step
 from tocsin.handlers.handler import class_names
 from tocsin.handlers.round_trip import round_trip_for
 from tocsin.handlers.scope import around_blocking
-from tocsin.handlers.signals import Fail, RetryAfter, Skip, signal_in
+from tocsin.handlers.signals import Fail, RetryAfter, Skip, Suspended, signal_in
 from tocsin.handlers.steps import StepDefinition
 from tocsin.handlers.waits import Wait
 from tocsin.model.rows import FAILED, SUCCEEDED, dumps, loads
@@ -32,9 +32,19 @@ from tocsin.ops import steps
 from tocsin.rules.crashes import digest
 from tocsin.rules.outcomes import Outcome, delay_before_retry
 from tocsin.store.handler_transaction import open_transaction
+from tocsin.store.uncommitted import Writes
 
 if TYPE_CHECKING:
     from tocsin.engine.attempt import Attempt
+
+
+class _Body(NamedTuple):
+    function: Callable[..., Any]
+    args: Sequence[object]
+    kwargs: dict[str, object]
+
+    def __call__(self, *conn: object) -> Any:
+        return self.function(*conn, *self.args, **self.kwargs)
 
 
 class StepRunner:
@@ -60,7 +70,7 @@ class StepRunner:
         self._attempt.refuse_in_transaction(f"step {definition.name!r}")
         identity = self.journal.identify(definition.name, key, "give each call its own .options(key=…)")
         given = None if self._attempt.policy.keep_args == "never" else definition.digest(args, kwargs)
-        running = self._run(definition, identity, given, lambda *conn: function(*conn, *args, **kwargs), awaited)
+        running = self._run(definition, identity, given, _Body(function, args, kwargs), awaited)
         return running if awaited else run_here(running)
 
     def call_with_connection(self, function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
@@ -85,7 +95,7 @@ class StepRunner:
         return outcome
 
     async def _run(
-        self, definition: StepDefinition, identity: Identity, given: str | None, body: Callable[..., Any], awaited: bool
+        self, definition: StepDefinition, identity: Identity, given: str | None, body: _Body, awaited: bool
     ) -> Any:
         journal = self.journal
         while True:
@@ -103,17 +113,19 @@ class StepRunner:
                 return self._rebuilt(step, definition.result_type.decode)
             await journal.pause(step, awaited)
 
-    async def _attempt_once(
-        self, definition: StepDefinition, step: StepRow, body: Callable[..., Any], awaited: bool
-    ) -> StepRow:
+    async def _attempt_once(self, definition: StepDefinition, step: StepRow, body: _Body, awaited: bool) -> StepRow:
         step.attempts += 1
+        writes = Writes([*body.args, *body.kwargs.values()], self._attempt.supplied)
         inside = current_step.set(step)
         try:
-            if definition.is_transactional:
-                step = self._transact(definition, step, body)
-            else:
-                step = self._succeeded(definition, step, await body() if awaited else body())
+            with writes.noted():
+                if definition.is_transactional:
+                    step = self._transact(definition, step, body, writes)
+                else:
+                    step = self._succeeded(definition, step, await body() if awaited else body(), writes)
         except Exception as error:
+            if writes.lock(self._attempt.env.store.location.path):  # storing the error would wait for ever
+                raise self._refuse_uncommitted(step, f"raised {type(error).__name__}") from None
             self._note_error(definition, step, signal_in(error) or error)
         finally:
             current_step.reset(inside)
@@ -123,14 +135,14 @@ class StepRunner:
             await self.journal.store(step, awaited)
         return step
 
-    def _transact(self, definition: StepDefinition, step: StepRow, body: Callable[..., Any]) -> StepRow:
+    def _transact(self, definition: StepDefinition, step: StepRow, body: _Body, writes: Writes) -> StepRow:
         ended: list[StepRow] = []
         try:
             with (
                 self._in_transaction,
                 self._attempt.transaction(lambda db: steps.store(db, self._attempt.run, ended[0])) as conn,
             ):
-                ended.append(self._succeeded(definition, step, body(conn)))
+                ended.append(self._succeeded(definition, step, body(conn), writes))
         except Exception:
             # The commit may have gone through, and only its reply been lost.
             stored = self.journal.ask("get", step.position) if ended else None
@@ -138,9 +150,11 @@ class StepRunner:
                 raise
         return ended[0]
 
-    def _succeeded(self, definition: StepDefinition, step: StepRow, value: object) -> StepRow:
+    def _succeeded(self, definition: StepDefinition, step: StepRow, value: object, writes: Writes) -> StepRow:
         if self._attempt.noticed:  # it knew that it was to stop, so it may not have finished
             raise self.journal.interrupt()
+        if writes.are_uncommitted(is_alone=self.journal.has_one_under_way):
+            raise self._refuse_uncommitted(step, "returned")
         if inspect.iscoroutine(value):
             value.close()
             raise Fail("it returned a coroutine: a decorator between @step and an `async def` must be async too")
@@ -152,6 +166,14 @@ class StepRunner:
         ended = replace(step, result=text, reason=None, wake_at=None)
         ended.end(SUCCEEDED, self._attempt.now())
         return ended
+
+    def _refuse_uncommitted(self, step: StepRow, ended: str) -> Suspended:
+        """The step is not stored, and the handler unwinds, so that its session is rolled back."""
+        return self.journal.fail(
+            f"step {step.label} {ended} with uncommitted writes in a SQLAlchemy session or connection, which a wait or "
+            "a crash would lose: commit inside the step, as `with Session(engine) as db, db.begin():` does there, "
+            "or use a transactional step"
+        )
 
     def _note_error(self, definition: StepDefinition, step: StepRow, error: BaseException) -> None:
         attempt = self._attempt

@@ -10,6 +10,7 @@ from sqlalchemy.exc import UnboundExecutionError
 
 from tocsin.errors import BadInput
 from tocsin.model.rows import AuditRow
+from tocsin.store.uncommitted import note_write
 
 T = TypeVar("T")
 Action = Callable[[], None]
@@ -68,6 +69,7 @@ class OnConnection:
         nested.commit()
 
     def on_commit(self, action: Action, entry: AuditRow | None) -> None:
+        note_write(self._conn)  # our own statements may pass SQLAlchemy by
         after_commit(self._conn).actions.append(action)
 
 
