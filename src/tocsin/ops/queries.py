@@ -11,6 +11,7 @@ from tocsin.rules.review import OVERDUE_AFTER
 from tocsin.store import audit, buckets, jobs, queue, runs, search, tasks
 from tocsin.store.runs import Place, RunFilter
 from tocsin.store.session import Session
+from tocsin.store.snapshots import as_committed, may_be_stale
 
 job = jobs.require
 
@@ -22,9 +23,17 @@ def current_job(db: Session, name: str) -> JobRow:
 
 def run(db: Session, run_id: int) -> RunRow:
     found = runs.get(db, run_id)
+    if found is None and may_be_stale(db):
+        found = as_committed(db, lambda now: runs.get(now, run_id))
     if found is None:
         raise NotFound(f"there is no run {run_id}")
     return found
+
+
+def moved_run(db: Session, run_id: int) -> RunRow:
+    """One that a lock did not find in the table where it was sought. A caller's snapshot may still show it there."""
+    locked = (runs.finished(db, [run_id], lock=True) or queue.lock(db, [run_id])) if may_be_stale(db) else []
+    return locked[0] if locked else run(db, run_id)
 
 
 def job_with_last_run(db: Session, name: str) -> tuple[JobRow, RunRow | None]:

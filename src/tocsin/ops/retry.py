@@ -1,6 +1,7 @@
 """Fresh attempts for a finished run, and for the runs that ended because of it."""
 
 from collections.abc import Collection, Iterable
+from functools import partial
 
 from tocsin.errors import Conflict
 from tocsin.model.rows import FAILED, FINISHED, GATHERING, SUCCEEDED, RunRow
@@ -11,6 +12,7 @@ from tocsin.ops.upgrading import require_finished
 from tocsin.rules.outcomes import revive
 from tocsin.rules.overlap import block_until_review
 from tocsin.store import groups, queue, runs
+from tocsin.store.snapshots import as_committed
 
 
 def retry(work: UnitOfWork, run_id: int, actor: str | None, from_step: str | int | None = None) -> RunRow:
@@ -20,7 +22,7 @@ def retry(work: UnitOfWork, run_id: int, actor: str | None, from_step: str | int
     if found.gather is not None and found.parent is not None:
         groups.lock_source(work.db, found.parent)
     locked = {run.id: run for run in runs.finished(work.db, [run_id, *(run.id for run in skips)], lock=True)}
-    run = locked.pop(run_id, None) or queries.run(work.db, run_id)
+    run = locked.pop(run_id, None) or queries.moved_run(work.db, run_id)
     run.dedupe_key = run.dedupe_key or run.notes.get("key")  # a debounced run that ended before it took the key
     _check(work, run)
     if run.job in work.missing_jobs and queue.ids_of_jobs(work.db, [run.job]):  # release 1.0 would never release it
@@ -66,7 +68,7 @@ def _rewind(work: UnitOfWork, run: RunRow, from_step: str | int | None, actor: s
 
 
 def _skipped_because_of(work: UnitOfWork, run: RunRow) -> list[RunRow]:
-    skips = runs.skipped_for(work.db, run.id) if run.job else []
+    skips = as_committed(work.db, lambda db: runs.skipped_for(db, run.id)) if run.job else []
     return [*skips, *(further for skip in skips for further in _skipped_because_of(work, skip))]
 
 
@@ -75,7 +77,8 @@ def _still_owed(work: UnitOfWork, skips: Iterable[RunRow]) -> Iterable[RunRow]:
     owed: dict[tuple[str, int], RunRow] = {}
     for skip in skips:
         job, at = skip.job or "", skip.scheduled_for
-        if skip.reason == "dependency" and skip.args is not None and not runs.covered(work.db, job, at, at):
+        covered = partial(runs.covered, job=job, start=at, end=at)
+        if skip.reason == "dependency" and skip.args is not None and not as_committed(work.db, covered):
             owed.setdefault((job, at), skip)
     return owed.values()
 

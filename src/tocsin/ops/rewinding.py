@@ -8,6 +8,7 @@ from tocsin.model.steps import WAITS, StepRow
 from tocsin.ops import children
 from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.store import steps
+from tocsin.store.snapshots import as_committed
 
 
 class Rewind(NamedTuple):
@@ -18,7 +19,8 @@ class Rewind(NamedTuple):
 
 def plan(work: UnitOfWork, run: RunRow, from_step: str | int | None) -> Rewind:
     """It changes nothing, so it may refuse."""
-    every, earlier = steps.of_run(work.db, run.id) if run.steps else [], run.notes.get("earlier_steps") or 0
+    every = as_committed(work.db, lambda db: steps.of_run(db, run.id)) if run.steps else []
+    earlier = run.notes.get("earlier_steps") or 0
     current = [step for step in every if step.position > earlier]
     waiting = [step for step in current if step.kind == "gather" and step.state == WAITS]
     if from_step is not None:

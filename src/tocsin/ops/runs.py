@@ -40,7 +40,7 @@ def cancel(work: UnitOfWork, run_id: int, actor: str | None) -> RunRow:
     work.lock_runs([queries.run(work.db, run_id)])
     run = work.runs.get(run_id)
     if run is None or run.state == SUCCEEDED:
-        ended = run or queries.run(work.db, run_id)
+        ended = run or queries.moved_run(work.db, run_id)
         if ended.state == CANCELLED:
             return ended
         raise Conflict(f"run {run_id} has already finished ({ended.state}), so it cannot be cancelled")
@@ -63,7 +63,7 @@ def provide(
     work.lock_runs([queries.run(work.db, run_id)])
     run = work.runs.get(run_id)
     if run is None or run.state != AWAITING:
-        answered = (run or queries.run(work.db, run_id)).notes.get("input") is not None
+        answered = (run or queries.moved_run(work.db, run_id)).notes.get("input") is not None
         raise Conflict(f"run {run_id} is not awaiting input" + (": it has been provided already" if answered else ""))
     if question is not None and question != question_of(run):
         raise Conflict(f"run {run_id} has moved on to another question, so this answer was not taken: look again")

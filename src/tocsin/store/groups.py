@@ -5,7 +5,9 @@ from typing import Any
 from sqlalchemy import ColumnElement, Select, exists, func, select
 
 from tocsin.model.rows import SUCCEEDED
+from tocsin.store.queue import lock
 from tocsin.store.session import Session
+from tocsin.store.snapshots import as_committed, may_be_stale
 from tocsin.store.tables import history, queue
 
 MIB = 2**20
@@ -21,11 +23,21 @@ def lock_source(db: Session, run_id: int) -> None:
 
 
 def has_unfinished_members(db: Session, source: int, gather: int) -> bool:
-    return bool(db.scalar(select(exists().where(queue.c.parent == source, queue.c.gather == gather))))
+    if not may_be_stale(db):
+        return bool(db.scalar(select(exists().where(queue.c.parent == source, queue.c.gather == gather))))
+    members = _unfinished_members(source, gather)
+    seen, committed = {*db.column(members)}, {*as_committed(db, lambda now: now.column(members))}
+    # Where the two disagree, only a lock tells the caller's own change from another's.
+    return bool(seen & committed) or any(lock(db, [run_id]) for run_id in sorted(seen ^ committed))
 
 
 def unfinished_members(db: Session, source: int, gather: int) -> list[int]:
-    return db.column(select(queue.c.id).where(queue.c.parent == source, queue.c.gather == gather))
+    """To be locked, which leaves out any that has finished since the snapshot."""
+    return sorted(db.current_ids(lambda each: each.rows(_unfinished_members(source, gather))))
+
+
+def _unfinished_members(source: int, gather: int) -> Select[Any]:
+    return select(queue.c.id).where(queue.c.parent == source, queue.c.gather == gather)
 
 
 def _finished_members(source: int, gather: int, *columns: ColumnElement[Any]) -> Select[Any]:
