@@ -5,6 +5,7 @@ As in `journal`, a coroutine that is not `awaited` never suspends.
 
 import inspect
 import threading
+import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -17,6 +18,7 @@ from tocsin._util.schemas import holds_secret
 from tocsin._util.sizes import one_line
 from tocsin._util.times import micros
 from tocsin.engine.journal import Identity, Journal, blocking
+from tocsin.engine.step_store import RETRY_SECONDS
 from tocsin.engine.tracebacks import chain, traceback_text
 from tocsin.errors import BadInput, ClaimLost, StepFailed, TocsinError, WaitTimeout, summary
 from tocsin.handlers.context import current_step
@@ -31,11 +33,15 @@ from tocsin.model.steps import WAITS, StepRow
 from tocsin.ops import steps
 from tocsin.rules.crashes import digest
 from tocsin.rules.outcomes import Outcome, delay_before_retry
+from tocsin.store.failures import is_outage
 from tocsin.store.handler_transaction import open_transaction
 from tocsin.store.uncommitted import Writes
 
 if TYPE_CHECKING:
     from tocsin.engine.attempt import Attempt
+
+# A transaction that is lost again each time that the store is back is probably the cause itself.
+MAX_LOSSES = 5
 
 
 class _Body(NamedTuple):
@@ -136,19 +142,34 @@ class StepRunner:
         return step
 
     def _transact(self, definition: StepDefinition, step: StepRow, body: _Body, writes: Writes) -> StepRow:
+        """A transaction that the store has lost is made again, and costs no attempt (G9)."""
+        attempt, losses = self._attempt, 0
         ended: list[StepRow] = []
-        try:
-            with (
-                self._in_transaction,
-                self._attempt.transaction(lambda db: steps.store(db, self._attempt.run, ended[0])) as conn,
-            ):
-                ended.append(self._succeeded(definition, step, body(conn), writes))
-        except Exception:
-            # The commit may have gone through, and only its reply been lost.
-            stored = self.journal.ask("get", step.position) if ended else None
-            if stored is None or stored.state != SUCCEEDED:
-                raise
-        return ended[0]
+        while True:
+            ended.clear()
+            is_cut_off = False
+            try:
+                with (
+                    self._in_transaction,
+                    attempt.transaction(lambda db: steps.store(db, attempt.run, ended[0])) as conn,
+                ):
+                    try:
+                        ended.append(self._succeeded(definition, step, body(conn), writes))
+                    finally:
+                        is_cut_off = conn.invalidated
+                return ended[0]
+            except Exception as error:
+                # We cut off a transaction that takes too long ourselves, and say so with a plain `TocsinError`.
+                is_lost = (is_cut_off and type(error) is not TocsinError) or is_outage(
+                    attempt.env.store.location, error
+                )
+                # This waits until the store is back. The commit may have gone through, and only its reply been lost.
+                stored = self.journal.ask("get", step.position) if ended or is_lost else None
+                if ended and stored is not None and stored.state == SUCCEEDED:
+                    return ended[0]
+                if not is_lost or attempt.stop_reason is not None or (losses := losses + 1) > MAX_LOSSES:
+                    raise
+            time.sleep(RETRY_SECONDS * (losses - 1))
 
     def _succeeded(self, definition: StepDefinition, step: StepRow, value: object, writes: Writes) -> StepRow:
         if self._attempt.noticed:  # it knew that it was to stop, so it may not have finished

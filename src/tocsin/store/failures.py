@@ -17,6 +17,15 @@ def is_lost_insert(error: BaseException) -> bool:
     return any(kind.__name__ == "IntegrityError" for kind in (*type(error).__mro__, *type(cause_of(error)).__mro__))
 
 
+def is_outage(location: Location, error: BaseException) -> bool:
+    """Whether the store was away or took no writes, and did not refuse what it was given, as a constraint does."""
+    if not isinstance(error, StoreError):
+        return isinstance(error, DBAPIError) and location.dialect.is_read_only(cause_of(error))
+    cause = cause_of(error.__context__ or error)
+    kinds = {kind.__name__ for kind in type(cause).__mro__}
+    return bool(kinds & {"OperationalError", "InterfaceError"}) or location.dialect.is_read_only(cause)
+
+
 def failure(location: Location, error: BaseException, advice: str = "") -> StoreError:
     """Without the detail, in which PostgreSQL quotes the row."""
     cause = " ".join(location.scrub(str(cause_of(error))).partition("\nDETAIL")[0].split())[:500]
