@@ -139,3 +139,31 @@ def test_debouncing_the_key_of_another_task_is_a_conflict(app):
     app.enqueue("first", key="index", delay="1h")
     with pytest.raises(Conflict, match="first"):
         app.enqueue("second", key="index", debounce="1s")
+
+
+@on_sqlite
+def test_a_follower_is_found_and_cancelled_by_its_key(app, clock):
+    debounced = app.task(lambda: current().sleep("1h"), name="index").options(key="index", debounce="30s")
+    first = debounced.enqueue()
+    clock.advance("30s")
+    app.tick()
+    follower = debounced.enqueue()
+    assert follower.reason == f"follows run {first.id}, which holds its key"
+    assert [run.id for run in app.runs(key="index")] == [follower.id, first.id]
+    assert app.cancel_many(key="index") == 2
+    assert len(app.runs(key="index", state="cancelled")) == 2
+
+
+def test_retrying_many_takes_only_the_newest_arguments_of_a_debounce_key(app, clock):
+    done = []
+    index = app.task(lambda text: done.append(text) if is_mended else 1 / 0, name="index", retry=1)
+    is_mended = False
+    for text in "abc":
+        index.options(key="index", debounce="30s").enqueue(text)
+        clock.advance("30s")
+        app.tick()
+    is_mended = True
+    for count in (1, 0):
+        assert app.retry_many(state="failed", dry_run=True) == app.retry_many(state="failed") == count
+        app.tick()
+    assert done == ["c"]

@@ -12,6 +12,7 @@ from tocsin.model.pauses import paused_until
 from tocsin.model.records import AuditEntry, Instance, Job, JobState, Progress, Run, Stats
 from tocsin.model.rows import (
     AWAITING,
+    FOLLOWING,
     PENDING,
     RUNNING,
     AuditRow,
@@ -70,6 +71,8 @@ def run_record(row: RunRow) -> Run:
         question=question_of(row) if row.state == AWAITING else None,
         starts=[] if row.host is None else starts_of(row),
     )
+    if row.state == FOLLOWING:
+        vars(record)["reason"] = f"follows run {notes.get('follows')}, which holds its key"
     return record
 
 

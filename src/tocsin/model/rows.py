@@ -92,6 +92,8 @@ class RunNotes(TypedDict, total=False):
     own_args: list[str] | None  # the arguments that `run_now` gave it in place of its job's
     progress: dict[str, Any] | None
     key: str | None  # the key that a following run will take
+    follows: int | None  # the run that held that key
+    debounced: bool | None
     starts: list[list[Any]] | None  # see `model.starts`
     log: int | None  # the number of its latest start's log, until that start is in `starts`
     answers: list[list[Any]] | None  # what was provided: when, by whom, and the values with their secrets starred
@@ -160,6 +162,8 @@ class RunRow:
         return self.checkpoint is not None or bool(self.steps)
 
     def end(self, state: str, reason: object, at: int) -> None:
+        if self.state == FOLLOWING:  # in the history, any number of runs may have one key
+            self.dedupe_key = self.notes.get("key")
         self.state, self.finished_at = state, at
         self.reason = None if reason is None else one_line(reason)
         self.owner = self.token = None

@@ -74,6 +74,8 @@ def _new_runs(
     added = [new_run(task, "enqueued", text, priority, name, due, now) for text in args]
     for run in added:
         run.dedupe_key, run.notes_json, run.policy, run.expires_at = placement.key, notes, placement.policy, expires_at
+        if placement.debounces:
+            run.note(debounced=True)
         if has_bucket:
             run.bucket = bucket_of(run, policy, schema)
     return added
@@ -101,7 +103,7 @@ def _debounce(work: UnitOfWork, found: RunRow, newest: RunRow, placement: Placem
     followers = work.track(queue.lock(work.db, [holder.follower] if holder.follower else []))
     if followers or holder.started_at is not None:
         newest.state, newest.dedupe_key = FOLLOWING, None
-        newest.note(key=placement.key)
+        newest.note(key=placement.key, follows=holder.id)
         if not followers:
             _store(work, [newest], placement)
             holder.follower = newest.id

@@ -23,7 +23,6 @@ def retry(work: UnitOfWork, run_id: int, actor: str | None, from_step: str | int
         groups.lock_source(work.db, found.parent)
     locked = {run.id: run for run in runs.finished(work.db, [run_id, *(run.id for run in skips)], lock=True)}
     run = locked.pop(run_id, None) or queries.moved_run(work.db, run_id)
-    run.dedupe_key = run.dedupe_key or run.notes.get("key")  # a debounced run that ended before it took the key
     _check(work, run)
     if run.job in work.missing_jobs and queue.ids_of_jobs(work.db, [run.job]):  # release 1.0 would never release it
         require_finished(work, "retrying several runs of a removed job at once")

@@ -74,8 +74,10 @@ class RunFilter(NamedTuple):
 def conditions(db: Session, table: Table, wanted: RunFilter, *, rare: bool = False) -> list[ColumnElement[bool]]:
     run, listed_at = table.c, _order(table, wanted, rare)[0]
     task = unindexed(db, run.task) if wanted.job or wanted.key or rare else run.task
-    equal = [(run.job, wanted.job), (run.parent, wanted.parent), (task, wanted.task), (run.dedupe_key, wanted.key)]
-    found = [column == value for column, value in (*equal, (run.queue, wanted.queue_name)) if value is not None]
+    equal = [(run.job, wanted.job), (run.parent, wanted.parent), (task, wanted.task), (run.queue, wanted.queue_name)]
+    found = [column == value for column, value in equal if value is not None]
+    if wanted.key is not None:
+        found.append(_has_key(db, table, wanted.key))
     if wanted.principal is not None:
         owned = select(jobs.c.name).where(ours_unindexed(db, jobs), jobs.c.principal == wanted.principal)
         found.append(run.job.in_(owned))
@@ -94,6 +96,14 @@ def conditions(db: Session, table: Table, wanted: RunFilter, *, rare: bool = Fal
     if wanted.search is not None:
         found.append(or_(*(contains(db, column, wanted.search) for column in (run.job, run.task, run.reason))))
     return found
+
+
+def _has_key(db: Session, table: Table, key: str) -> ColumnElement[bool]:
+    """A follower is found through the holder, since only one unfinished run may have the key in its row."""
+    has_it = table.c.dedupe_key == key
+    followed = select(queue.c.id, queue.c.follower).where(db.ours(queue), has_it, queue.c.follower.is_not(None))
+    pairs = db.rows(followed) if table is queue else ()
+    return queue.c.id.in_([*pairs[0]]) if pairs else has_it
 
 
 def _order(table: Table, wanted: RunFilter, rare: bool) -> tuple[ColumnElement[int], ColumnElement[int]]:

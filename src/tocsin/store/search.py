@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, Table, func, null, or_, select, union
+from sqlalchemy import ColumnElement, Select, Table, and_, exists, func, null, or_, select, union
 
 from tocsin.model.rows import CANCELLED, DEFAULT_QUEUE, FAILED, FINISHED, SKIPPED, SUCCEEDED, RunRow
 from tocsin.store import runs
-from tocsin.store.hints import contains, ours_unindexed
+from tocsin.store.hints import contains, ours_unindexed, unindexed
 from tocsin.store.runs import Place, RunFilter
 from tocsin.store.session import Session
 from tocsin.store.tables import audit, history, jobs, queue, tasks
@@ -78,8 +78,23 @@ def _older(db: Session, wanted: RunFilter, before: Place, limit: int) -> Iterato
 
 def retriable(db: Session, wanted: RunFilter, states: Collection[str]) -> list[Select[Any]]:
     """For `ids` or `count`."""
-    can = history.c.missed <= 1, or_(history.c.args.is_not(None), history.c.gather == 0)
+    can = history.c.missed <= 1, or_(history.c.args.is_not(None), history.c.gather == 0), ~_is_superseded(db, states)
     return [_all(db, history, wanted._replace(state=state), *can).add_columns(history.c.gather) for state in states]
+
+
+def _is_superseded(db: Session, states: Collection[str]) -> ColumnElement[bool]:
+    """Of a debounce key's runs the newest arguments win, also when the call is repeated after they have succeeded."""
+    run, newer = history.c, history.alias("newer").c
+    has_newer = exists().where(
+        newer.dedupe_key == run.dedupe_key,
+        newer.namespace == db.namespace,
+        unindexed(db, newer.task) == run.task,
+        unindexed(db, newer.state).in_(sorted({SUCCEEDED, *states})),
+        newer.listed_at >= run.listed_at,  # for the index
+        newer.id + 0 > run.id,
+    )
+    is_debounced = func.coalesce(run.notes_json, "").contains('"debounced":true')
+    return and_(run.dedupe_key.is_not(None), is_debounced, has_newer)
 
 
 def cancellable(db: Session, wanted: RunFilter, states: Collection[str]) -> list[Select[Any]]:
