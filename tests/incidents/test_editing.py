@@ -215,3 +215,11 @@ def test_running_now_with_other_arguments(deploy):
     assert (app.audit("report")[0].detail, app.get_job("report").args["days"]) == ("args.days", 1)
     app.update_job("report", args={"to": "eve", "days": 2})  # while it waits
     assert [(each.id, each.result) for each in app.tick()] == [(run.id, "eve 7")]
+
+
+@on_sqlite
+def test_a_lasting_override_replaces_a_timed_one(deploy):
+    app = deploy()
+    app.update_job("report", args={"days": 2}, until="1h")
+    job = app.update_job("report", args={"days": 3})
+    assert (job.args, [each.until for each in job.overrides]) == ({"days": 3}, [None])
