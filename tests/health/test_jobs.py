@@ -337,3 +337,17 @@ def test_a_job_that_waits_for_one_that_it_needs(make, clock):
     app.retry(app.runs("extract", state="failed")[0])
     app.tick()
     assert found(app) == {}
+
+
+def test_the_blackout_of_a_needed_job_is_no_trouble_but_its_pause_is(make, clock):
+    app = make(notify_on=[])
+    app.job("@hourly", name="extract", blackout=[Window(START, "1d")])(lambda: None)
+    for name, needs in {"load": ["extract"], "report": ["load"]}.items():
+        app.job("@hourly", name=name, needs=needs)(lambda: None)
+    for step in ("0s", "1h", "1h", "1h"):
+        tick_after(app, clock, step)
+        assert found(app) == {}
+    assert [run.reason for run in app.runs("report", state="skipped")] == ["dependency"] * 3
+    app.pause("extract")
+    tick_after(app, clock, "1h")
+    assert "job 'load'" in text_of(app, "run_dropped")

@@ -94,6 +94,7 @@ class RunNotes(TypedDict, total=False):
     key: str | None  # the key that a following run will take
     follows: int | None  # the run that held that key
     debounced: bool | None
+    blackout: bool | None  # it was skipped for a job that it needs, because of a blackout
     starts: list[list[Any]] | None  # see `model.starts`
     log: int | None  # the number of its latest start's log, until that start is in `starts`
     answers: list[list[Any]] | None  # what was provided: when, by whom, and the values with their secrets starred

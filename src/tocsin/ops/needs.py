@@ -11,6 +11,7 @@ from tocsin.rules.dependencies import Need
 from tocsin.rules.jobs import EVERYTHING
 from tocsin.rules.snapshot import is_on_schedule
 from tocsin.rules.timeline import Timeline
+from tocsin.rules.troubles import is_for_blackout
 from tocsin.store import jobs, runs
 from tocsin.store.session import Session
 
@@ -51,7 +52,9 @@ def _need(db: Session, name: str, dependant: RunRow, changed: JobRow | None) -> 
             return Need("running", name, run.id)
         if run.state not in FINISHED and not (stopped and is_on_schedule(run)):
             return Need("pending", name, run.id)
-    return None if any(run.state == SUCCEEDED for run in newest) else unmet
+    if any(run.state == SUCCEEDED for run in newest):
+        return None
+    return unmet._replace(is_blackout=bool(newest) and all(map(is_for_blackout, newest)))
 
 
 def _state(job: JobRow) -> str:

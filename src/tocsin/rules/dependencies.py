@@ -14,6 +14,7 @@ class Need(NamedTuple):
     status: Literal["pending", "running", "unmet"]
     job: str
     run_id: int | None = None
+    is_blackout: bool = False  # it is unmet on purpose
 
 
 def oldest_due(snapshot: JobSnapshot) -> list[RunRow]:
@@ -41,6 +42,7 @@ def apply(snapshot: JobSnapshot, needs: Sequence[tuple[RunRow, Need | None]]) ->
         if need and need.status == "unmet":
             run.end(SKIPPED, "dependency", snapshot.now)
             run.parent = need.run_id  # so that retrying the needed run finds this one
+            run.note(blackout=need.is_blackout or None)
         elif need:
             snapshot.job.awaits = snapshot.job.awaits or need.job
     met = {id(run) for run, need in needs if need is None}

@@ -6,7 +6,7 @@ from typing import Any
 from tocsin._util.times import format_duration, in_utc, micros
 from tocsin.model.overrides import overrides_of
 from tocsin.model.policy import Policy
-from tocsin.model.rows import DAWN, RUNNING, SUCCEEDED, UNFINISHED, JobRow, RunRow, loads
+from tocsin.model.rows import DAWN, RUNNING, SKIPPED, SUCCEEDED, UNFINISHED, JobRow, RunRow, loads
 from tocsin.rules.snapshot import JobSnapshot, is_marked
 
 # The flags in `JobRow.trouble`.
@@ -19,6 +19,12 @@ DROPPED = ("missed", "overlap", "dependency")  # the reasons for a skip that nob
 SKIPS_TO_WARN = 3
 
 
+def is_for_blackout(run: RunRow) -> bool:
+    """Whether it was skipped for a blackout of its own job, or of one that it needs."""
+    is_passed_on = run.reason == "dependency" and bool(run.notes.get("blackout"))
+    return run.state == SKIPPED and (run.reason == "blackout" or is_passed_on)
+
+
 def count_skips(job: JobRow, totals: dict[str, Any], run: RunRow) -> None:
     """A job keeps skipping if it has skipped several occurrences in a row, or some before each of its last runs."""
     if run.kind == "backfill":
@@ -28,7 +34,7 @@ def count_skips(job: JobRow, totals: dict[str, Any], run: RunRow) -> None:
         gaps = totals.pop("gaps_in_a_row", 0)
         if totals.pop("skips_in_a_row", 0):
             totals["gaps_in_a_row"] = gaps + 1
-    elif run.reason in DROPPED:
+    elif run.reason in DROPPED and not is_for_blackout(run):
         totals["skips_in_a_row"], totals["last_skip"] = totals.get("skips_in_a_row", 0) + (run.missed or 1), run.reason
         _flag(job, HAS_SKIPPED, run.reason != "overlap")
     _flag(job, KEEPS_SKIPPING, max(totals.get("skips_in_a_row", 0), totals.get("gaps_in_a_row", 0)) >= SKIPS_TO_WARN)

@@ -101,6 +101,7 @@ def incidents(db: Session, since: int, skipped: Sequence[int], job: str | None, 
             and_(run.job.is_(None), run.reason == "expired", run.started_at.is_(None)),
             and_(
                 run.reason.in_(["missed", "dependency"]),
+                or_(run.notes_json.is_(None), ~run.notes_json.contains('"blackout":true')),
                 of_job(jobs.c.trouble.in_(skipped)),
                 is_current,
                 ~redone,
