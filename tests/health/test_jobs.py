@@ -351,3 +351,29 @@ def test_the_blackout_of_a_needed_job_is_no_trouble_but_its_pause_is(make, clock
     app.pause("extract")
     tick_after(app, clock, "1h")
     assert "job 'load'" in text_of(app, "run_dropped")
+
+
+def test_no_retry_is_offered_for_a_run_without_its_arguments(make):
+    app = make(notify="pager")
+    app.task(lambda alert: 1 / 0, name="pager", keep_args="never", retry=1)
+    app.task(Flaky(), name="charge", keep_args="never").enqueue()
+    app.tick()
+    assert "start the work anew" in text_of(app, "run_failed")
+    assert "mend that" in text_of(app, "alert_undelivered")
+    assert "tocsin retry" not in text_of(app, "run_failed") + text_of(app, "alert_undelivered")
+
+
+def test_overrides_of_arguments_name_them(make):
+    app = make()
+    app.job("@daily", name="sum")(lambda a=1, b=1: a + b)
+    for name in "ab":
+        app.update_job("sum", args={name: 2})
+    assert all(f"override of args.{name}:" in text_of(app, "job_overridden") for name in "ab")
+
+
+def test_a_host_that_does_not_serve_its_jobs_queue(make, clock):
+    app = make(host="b", queues="default")
+    app.job("@hourly", name="rotate", each_host=True, queue="logs")(lambda: None)
+    with app:
+        clock.advance("62m")
+        assert "no live worker on b serves the queue 'logs'" in wait_for(lambda: text_of(app, "no_worker"))

@@ -64,13 +64,14 @@ def _backlog(facts: Facts) -> Iterator[Finding]:
         takers = [row for row in workers if each.task in facts.manifests[row.id].takes]
         able = [row for row in takers if slots_for(loads(row.queues), each.queue)]
         waits = f"{counted(each.runs, 'run')} of the task {each.task!r} cannot start, due since {in_utc(each.since)}"
-        if each.host and not able:
+        if each.host and not takers:
             advice = f"start one there, or `tocsin forget {quote(each.host)}` if it is gone for good"
             yield Finding(f"{waits}: no live worker on {each.host} can take it, so {advice}", "no_worker", each.host)
         elif takers and not able:
             advice = f"start one with `--queues {quote(each.queue)}`"
-            text = f"{waits}: no live worker that has this task serves the queue {each.queue!r}, so {advice}"
-            yield Finding(text, "no_worker", each.queue)
+            which = f"on {each.host}" if each.host else "that has this task"
+            text = f"{waits}: no live worker {which} serves the queue {each.queue!r}, so {advice}"
+            yield Finding(text, "no_worker", each.host or each.queue)
         elif not able:
             cause = "no live worker has this task, so start a program that registers it, or cancel the runs"
             cause = cause if workers else "no live instance works, so start one without `--only plan`"
@@ -128,7 +129,8 @@ def _differences(facts: Facts) -> Iterator[Finding]:
 
 def _undelivered(facts: Facts) -> Iterator[Finding]:
     for run in facts.undelivered:
-        text = f"an alert to {run.task} failed (run {run.id}): {run.reason}; mend that, then `tocsin retry {run.id}`"
+        advice = "mend that" if run.args is None else f"mend that, then `tocsin retry {run.id}`"
+        text = f"an alert to {run.task} failed (run {run.id}): {run.reason}; {advice}"
         yield Finding(text, "alert_undelivered", run.task)
 
 

@@ -73,7 +73,10 @@ def _warnings(job: JobRow, facts: Facts) -> Iterator[tuple[str, str]]:
 def _overrides(job: JobRow) -> Iterator[tuple[str, str]]:
     advice = f"`tocsin reset {quote(job.name)}` ends it"
     for each in overrides_of(job) if job.state != "retired" else ():
-        what = Terms(each.actor, None, each.until).after(f"has an override of {', '.join(each.changes)}")
+        keys = [key for key in each.changes if key != "args"] + [
+            f"args.{name}" for name in each.changes.get("args", ())
+        ]
+        what = Terms(each.actor, None, each.until).after(f"has an override of {', '.join(keys)}")
         what += f" ({_short(each.reason)})" if each.reason else ""
         if each.problem is None:
             yield "job_overridden", f"{what}: {advice}"
@@ -88,9 +91,17 @@ def incidents(facts: Facts) -> Iterator[Finding]:
     for run, count in facts.incidents:
         what = f"failed ({_short(run.reason)})" if run.state == FAILED else f"was {_WHY_DROPPED[run.reason or '']}"
         others = f", the latest of {count:,} in the last day" if count > 1 else ""
-        mend = "`tocsin backfill` runs what it stands for" if run.missed > 1 else f"`tocsin retry {run.id}` runs it"
-        text = f"{_named(run)} {what}{others}: {mend}, and `tocsin dismiss {run.id}` ends this warning"
+        text = f"{_named(run)} {what}{others}: {_remedy(run)}, and `tocsin dismiss {run.id}` ends this warning"
         yield Finding(text, "run_failed" if run.state == FAILED else "run_dropped", run.job or run.task)
+
+
+def _remedy(run: RunRow) -> str:
+    if run.missed > 1:
+        return "`tocsin backfill` runs what it stands for"
+    if run.args is not None or run.notes.get("gathers"):
+        return f"`tocsin retry {run.id}` runs it"
+    anew = "backfill it" if run.kind in ("scheduled", "backfill") else "start the work anew"
+    return f"it has no arguments to be retried with, so {anew}"
 
 
 def slow_runs(facts: Facts) -> Iterator[Finding]:
