@@ -75,7 +75,7 @@ def test_pause_and_resume_a_queue_or_a_task(tocsin, refused, shop, kind):
     for _ in range(2):
         assert tocsin("pause", f"--{kind}", "mail", "--actor", "ada").stdout == f"Paused the {kind} mail.\n"
     assert f"The {kind} mail is paused" in tocsin("enqueue", "mail").stderr
-    assert f"The {kind} mail stays paused" in tocsin("resume", "--all").stdout
+    assert f"The {kind} mail stays paused: `tocsin resume --{kind} mail`" in tocsin("resume", "--all").stdout
     assert "is not paused" in tocsin("resume", f"--{kind}", "mial").stdout
     assert shop.tick() == []
     assert tocsin("resume", f"--{kind}", "mail").stdout == f"Resumed the {kind} mail.\n"

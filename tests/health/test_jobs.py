@@ -377,3 +377,10 @@ def test_a_host_that_does_not_serve_its_jobs_queue(make, clock):
     with app:
         clock.advance("62m")
         assert "no live worker on b serves the queue 'logs'" in wait_for(lambda: text_of(app, "no_worker"))
+
+
+def test_an_alert_counts_the_missed_occurrences(make, clock):
+    app = make(notify_on=["run.skipped"])
+    app.job("@hourly", name="sync")(lambda: None)
+    tick_after(app, clock, "0s", "10h")
+    assert [(alert.text, alert.count) for alert in make.alerts] == [("sync missed 9 occurrences", 9)]

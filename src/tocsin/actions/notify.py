@@ -42,7 +42,8 @@ def notifier(url: str) -> Handler:
         raise BadInput(f"bad notify URL {scheme}://…: Apprise does not know that service, or the rest is incomplete")
 
     def send(alert: Alert) -> None:
-        body = alert.text + (f" (the latest of {alert.count} for the task {alert.task})" if alert.count > 1 else "")
+        count = f"{alert.count} in all" if alert.event == "run.skipped" else f"the latest of {alert.count}"
+        body = alert.text + (f" ({count} for the task {alert.task})" if alert.count > 1 else "")
         see = alert.url or (alert.run_id and f"tocsin show {alert.run_id}")
         for label, value in (("Host: ", alert.host), ("See: ", see), ("\n", alert.output)):
             body += f"\n{label}{value}" if value else ""

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import partial
+from shlex import quote
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -82,7 +83,7 @@ def resume(
     if everything and (left := app.jobs(state="paused")):
         say(f"{counted(len(left), 'job')} had a pause of its own, which stays: see `tocsin jobs --state paused`.")
     for kind, name in queries(app).holds() if everything else ():
-        say(f"The {kind} {name} stays paused: `tocsin resume --{kind}` lifts that.")
+        say(f"The {kind} {name} stays paused: `tocsin resume --{kind} {quote(name)}` lifts that.")
 
 
 def _outlooks(app: "Scheduler", job: str) -> str:

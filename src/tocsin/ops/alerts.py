@@ -64,6 +64,7 @@ def _alerts(work: UnitOfWork, event: PendingEvent) -> list[tuple[str, Alert]]:
     if event.name == "job.overdue" and jobs.is_held(work.db, event.job or ""):
         return []
     what = "expired before it could start" if run and event.text == "expired" else ALERTS[event.name]
+    what = f"missed {run.missed:,} occurrences" if run and run.missed > 1 else what
     cause = _PLAINER.get(event.text, event.text)
     text = f"{event.job or subject.task} {what}" + (f": {cause}" if cause else "")
     alert = describe(work, event.name, subject, text)
