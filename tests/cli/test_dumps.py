@@ -4,7 +4,9 @@ import json
 import logging
 import stat
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from io import StringIO
 from pathlib import Path
 
 import pytest
@@ -197,3 +199,16 @@ def test_a_dump_replaces_only_a_dump_and_only_when_whole(small, tocsin, refused,
     tocsin("dump", "shop.jsonl")
     assert stat.S_IMODE(Path("shop.jsonl").stat().st_mode) == 0o600
     assert [path.name for path in tmp_path.iterdir() if "tocsin.db" not in path.name] == ["shop.jsonl"]
+
+
+@pytest.mark.parametrize("database", ["postgres", "mysql"])
+def test_the_second_of_two_restores_at_once_finds_the_store_not_empty(small, empty_database, make_app, monkeypatch):
+    both, begin = threading.Barrier(2, timeout=30), dumps.copying.transaction
+    monkeypatch.setattr(dumps.copying, "transaction", lambda store: (both.wait(), begin(store))[1])
+    stores = [make_app(empty_database)._backend.store for _ in range(2)]
+    with ThreadPoolExecutor() as pool:
+        restores = [
+            pool.submit(dumps.restore, each, StringIO("".join(small)), lambda *_: None, "ada") for each in stores
+        ]
+    (refusal,) = filter(None, (each.exception() for each in restores))
+    assert "is not empty" in str(refusal)

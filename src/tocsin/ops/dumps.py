@@ -62,6 +62,8 @@ def restore(store: Store, file: TextIO, progress: Progress, actor: str) -> tuple
         _require_empty(store)
     store.open()
     with copying.transaction(store) as conn:
+        copying.lock_all(conn)
+        _refuse_rows(store, store.session(conn))  # another restore may have come first
         try:
             done, namespaces = _load(store, store.session(conn), header, lines, progress)
         except Exception:
@@ -82,10 +84,14 @@ def restore(store: Store, file: TextIO, progress: Progress, actor: str) -> tuple
 
 def _require_empty(store: Store) -> None:
     with copying.snapshot(store) as conn:
-        if any(copying.has_rows(conn, TABLES[name]) for name in copying.present(conn)):
-            raise Conflict(f"the store {store.location.name} is not empty: restore into a new database or file")
+        _refuse_rows(store, store.session(conn))
     if store.format() < migrate.LATEST or not store.read(lambda db: migrate.is_finished(db.conn)):
         raise Conflict(f"Tocsin 1.0 could use {store.location.name} and ignore the hold: run `tocsin migrate --finish`")
+
+
+def _refuse_rows(store: Store, db: Session) -> None:
+    if any(copying.has_rows(db.conn, TABLES[name]) for name in copying.present(db.conn)):
+        raise Conflict(f"the store {store.location.name} is not empty: restore into a new database or file")
 
 
 def _load(store: Store, db: Session, header: Line, lines: Iterator[Line], progress: Progress) -> tuple[int, list[str]]:

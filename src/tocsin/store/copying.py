@@ -66,6 +66,11 @@ def transaction(store: Store) -> Iterator[Connection]:
         conn.commit()
 
 
+def lock_all(conn: Connection) -> None:
+    """Against another restore, into any namespace."""
+    conn.execute(select(tables.version).with_for_update())
+
+
 def _kind(conn: Connection) -> str:
     return conn.dialect.name.replace("mariadb", "mysql")
 
