@@ -71,11 +71,15 @@ def broken_pipes(seen):
 
 
 def repeats_without_cause(seen):
-    """A handler that has returned is called again only if its process met a fault."""
+    """A handler that has returned is called again only if its process met a fault.
+
+    A process that froze between its claim and the call begins the earlier attempt last. Then the fault must be its own.
+    """
     for attempts in seen.of_run.values():
         for first, second in pairwise(attempts):
             is_gone = seen.processes[first.pid].signalled < second.at
-            if first.completed and not is_gone and not seen.may_have_lost_lease(first.pid, first.at, second.at):
+            pid, since = (first.pid, first.at) if first.number <= second.number else (second.pid, first.at - LEASE)
+            if first.completed and not is_gone and not seen.may_have_lost_lease(pid, since, second.at):
                 yield f"run {first.run} of {first.task} was started again at {second.at}, with no cause"
 
 

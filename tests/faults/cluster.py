@@ -68,6 +68,8 @@ class Host:
                 process = fork(instance.serve, self._setup, source)
                 self.pid = process.pid
             code, self.pid = exit_code(process), None
+            if code == instance.ID_USED_BEFORE:
+                continue
             if not self._closing:
                 self.journal.write("gone", process=process.pid, code=code)
             failed_starts = failed_starts + 1 if code > 0 and self._ready.value != process.pid else 0

@@ -20,6 +20,7 @@ from tests.faults.journal import Journal, true_time
 
 WORKLOAD = "tests.faults.workload"
 OUTSTANDING = 10  # of the runs that one process enqueues
+ID_USED_BEFORE = 99  # an exit code
 
 
 class Setup(NamedTuple):
@@ -38,6 +39,10 @@ class Setup(NamedTuple):
 
 def serve(setup, source):
     """`source` is the folder of a past release, or none for the current code."""
+    try:  # the journal knows a process by its id, which in a long run the system gives out again
+        setup.journal.path.with_name(f"{os.getpid()}.pid").touch(exist_ok=False)
+    except FileExistsError:
+        sys.exit(ID_USED_BEFORE)
     setup.journal.write("launched", number=setup.number, is_current=not source)
     if source:
         for name in [name for name in sys.modules if name.startswith(("tocsin", WORKLOAD))]:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from sqlalchemy import text
 
+from tests import shortcuts
 from tests.services import engine_for
 from tests.support import START, lines
 from tocsin import Fail, Scheduler, StepFailed, WaitTimeout, current, step
@@ -130,6 +131,8 @@ def killed_cases(writer):
 
 
 def main():
+    shortcuts.share_compiled_statements()
+    shortcuts.share_default_tls_context()
     engine = engine_for(URL)
     with engine.begin() as conn:
         conn.execute(text(f"CREATE TABLE {LEDGER} (name VARCHAR(40), entry VARCHAR(20))"))
