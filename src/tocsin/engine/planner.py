@@ -11,8 +11,6 @@ from tocsin.ops.transactions import TransactionRunner
 
 # Small enough that an urgent job, and on SQLite every other writer, never waits long for its turn.
 BATCH = 400
-# Reviewing a late job costs three times as much. If those came first, an overload would make every job late.
-LATE_BESIDE_TIMELY = 16
 DUE_IN_BURST = 8
 URGENT = 2 * SECOND
 PAUSE_SECONDS = 0.05
@@ -33,14 +31,13 @@ class Planner(Service):
         backlog = self._transactions.store.read(partial(reviews.backlog, local=local))
         now, review_at, success_by, timeout_at, has_messages = backlog
         wait = inf if review_at is None else (review_at - options.due_by(now)) / SECOND
-        by, reviewed, late = now + URGENT if in_burst else NEVER, 0, BATCH // 2
-        if success_by is not None and success_by <= by:
-            reviewed += run(partial(reviews.review_succeeded, after=now, by=by, limit=BATCH))
-            late = LATE_BESIDE_TIMELY if reviewed == BATCH else late
-        if success_by is not None and success_by <= now:
-            reviewed += run(partial(reviews.review_succeeded, after=-NEVER, by=now, limit=late))
+        reviewed = 0
+        # Those that are still in time take turns with the late ones, so that no crowd of either holds up the other.
+        for after, by in (now, now + URGENT if in_burst else NEVER), (-NEVER, now):
+            if success_by is not None and success_by <= by:
+                reviewed += run(partial(reviews.review_succeeded, after=after, by=by, limit=BATCH))
         if wait <= 0:
-            due = run(partial(reviews.review_due, limit=DUE_IN_BURST if in_burst else late))
+            due = run(partial(reviews.review_due, limit=DUE_IN_BURST if in_burst else BATCH // 2))
             reviewed += 0 if in_burst else due
         if has_messages:
             reviewed += messages.deliver_new(self._transactions)

@@ -71,7 +71,7 @@ def write_runs(work: UnitOfWork) -> list[RunRow]:
     gone = [run for run in changed if run.state in FINISHED or run.state == WITHDRAWN]
     ended = [run for run in (*changed, *new) if run.state in FINISHED]
     for run in ended:
-        _close(work, run)
+        prepare_for_history(work, run)
 
     queue.restore(db, [run for run in changed if work.as_stored[run.id] is None])
     queue.add(db, new)
@@ -118,7 +118,7 @@ def _release_followers(work: UnitOfWork, ended: list[RunRow]) -> None:
             follower.dedupe_key, follower.state = run.dedupe_key, READY if follower.due_at <= work.now else TIMED
 
 
-def _close(work: UnitOfWork, run: RunRow) -> None:
+def prepare_for_history(work: UnitOfWork, run: RunRow) -> None:
     policy = work.policy(run.task, run.policy)
     if policy.keep_args == "never" or (policy.keep_args == "on_error" and run.state == SUCCEEDED):
         run.args = None

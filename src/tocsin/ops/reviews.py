@@ -36,13 +36,14 @@ def review_due(work: UnitOfWork, limit: int) -> int:
 def review_succeeded(work: UnitOfWork, after: int, by: int, limit: int) -> int:
     """Likewise the jobs with a success that they have yet to count, and need to within that span."""
     names = queue.jobs_to_review(work.db, after, by, limit)
-    done = routine.review(work, names) if by > work.now else set()
-    return len(done) + _review(work, names - done)
+    return _review(work, names - routine.review(work, names))
 
 
 def _review(work: UnitOfWork, names: Collection[str]) -> int:
     work.lock_free_jobs(names)
     for job in work.jobs.values():
+        if job.name in work.up_to_date:
+            continue
         if job.notes_json is not None:
             end_overrides_if_due(work, job)
             resume_if_due(work, job)

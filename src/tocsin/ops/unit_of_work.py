@@ -132,6 +132,10 @@ class UnitOfWork:
         self.new_jobs.add(job.name)
         self._runs_of.setdefault(job.name, [])
 
+    def hold(self, job: JobRow, runs: list[RunRow]) -> None:
+        """Take in a locked job. Its review sees these runs, but the commit does not write them."""
+        self.jobs[job.name], self._runs_of[job.name] = job, runs
+
     def adopt_runs(self, names: Collection[str]) -> None:
         """Lock the runs that bear the names of jobs which are about to be added."""
         self._runs_of |= {name: [] for name in names}

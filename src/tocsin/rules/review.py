@@ -29,7 +29,7 @@ from tocsin.model.rows import (
 from tocsin.rules import dependencies, jobs, overlap, planning, troubles
 from tocsin.rules.dependencies import Need
 from tocsin.rules.snapshot import JobSnapshot, is_marked, is_on_schedule
-from tocsin.rules.timeline import end_of
+from tocsin.rules.timeline import Timeline, end_of
 
 OVERDUE_AFTER = 5 * MINUTE
 # A released run starts with no help from the planner. If it also ends within this time, its end brings the only review.
@@ -70,7 +70,7 @@ def plan_next(snapshot: JobSnapshot, needs: Sequence[tuple[RunRow, Need | None]]
     _restart_delay(snapshot)
     if closing or job.state != "active" or (timeline and timeline.delay and _runs_holding_up_delay(snapshot)):
         planning.withdraw(snapshot)
-    elif timeline and snapshot.may_plan:
+    elif timeline and snapshot.may_plan and not _is_behind(snapshot, timeline):
         planning.plan_ahead(snapshot, timeline)
     if not closing:
         _finish_if_exhausted(snapshot)
@@ -82,6 +82,15 @@ def plan_next(snapshot: JobSnapshot, needs: Sequence[tuple[RunRow, Need | None]]
     troubles.watch_deadline(snapshot)
     _set_times(snapshot)
     _set_review_by(snapshot)
+
+
+def _is_behind(snapshot: JobSnapshot, timeline: Timeline) -> bool:
+    """Whether a run is due, and the next so near that storing it now, only to block it, would add to an overload."""
+    runs, policy = snapshot.runs, snapshot.policy
+    if len(runs) != 1 or policy.overlap == "allow" or policy.lookahead or snapshot.planned() or not snapshot.unstarted():
+        return False
+    following = timeline.after(snapshot.job.floor)
+    return following is not None and following <= snapshot.now + SECOND
 
 
 def _runs_holding_up_delay(snapshot: JobSnapshot) -> list[RunRow]:

@@ -37,7 +37,7 @@ _BY_ID = kept_select(queue).with_hint(queue, "FORCE INDEX (PRIMARY)", "mysql")
 _LOCKING = {skip: _BY_ID.order_by(queue.c.id).with_for_update(skip_locked=skip) for skip in (False, True)}
 _NOT_LINED_UP = kept_select(queue, queue.c.id).where(queue.c.state != LINED_UP)
 _LOCKING_NOT_LINED_UP = kept_select(queue).where(queue.c.state != LINED_UP).with_for_update()
-_IN_BRIEF = "id task job kind state scheduled_for started_at finished_at policy notes_json"
+_IN_BRIEF = "id task job kind state scheduled_for started_at finished_at review_by policy notes_json"
 _BRIEF_RUNS = kept_select(queue, *(queue.c[name] for name in _IN_BRIEF.split()))
 _SUCCESSES = kept_select(queue, queue.c.job).where(queue.c.state == constant(SUCCEEDED))
 _SUCCESS_OF_JOB = _SUCCESSES.where(queue.c.job == bindparam("job")).limit(1)
@@ -185,14 +185,12 @@ def jobs_to_review(db: Session, after: int, by: int, limit: int) -> set[str]:
 def lone_successes(db: Session, jobs: Sequence[str]) -> dict[str, RunRow]:
     """By job, where a success is its only run here: as much of that as a review reads. The job's lock guards it."""
     found = db.ask_among(_BRIEF_RUNS, queue.c.job, jobs)
-    counts = Counter(values[2] for values in found)
-    return {
-        job: RunRow(
-            id, task, job, kind, state, 0, at, at, at, started_at=began, finished_at=ended, policy=own, notes_json=notes
-        )
-        for id, task, job, kind, state, at, began, ended, own, notes in found
-        if state == SUCCEEDED and counts[job] == 1
-    }
+    counts, successes = Counter(values[2] for values in found), {}
+    for id, task, job, kind, state, at, began, ended, review_by, policy, notes in found:
+        if state == SUCCEEDED and counts[job] == 1:
+            run = successes[job] = RunRow(id, task, job, kind, state, 0, at, at, at, "{}", began)
+            run.finished_at, run.review_by, run.policy, run.notes_json = ended, review_by, policy, notes
+    return successes
 
 
 def move_planned(db: Session, task: str, old: str, new: str) -> None:

@@ -1,7 +1,7 @@
 """Claims on PostgreSQL."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -33,6 +33,8 @@ _ARCHIVE = f"""{_GIVEN}, gone AS (
         DELETE FROM tocsin_queue WHERE {_OURS} RETURNING {base.CARRIED}, {_OUTCOME} AS outcome)
     INSERT INTO tocsin_history ({base.CARRIED}, state, missed, finished_at, result)
     SELECT {base.CARRIED}, 'succeeded', 0, greatest((outcome ->> 1)::bigint, started_at), outcome ->> 2 FROM gone"""
+_MOVE = f"""WITH gone AS (DELETE FROM tocsin_queue WHERE id = ANY(CAST(:ids AS bigint[])) RETURNING *)
+    {base.COPY_TO_HISTORY.replace("tocsin_queue", "gone")}"""
 _MARK = f"""{_GIVEN} UPDATE tocsin_queue SET {base.SUCCEEDED_IN_QUEUE},
     finished_at = greatest(({_OUTCOME} ->> 1)::bigint, started_at), result = {_OUTCOME} ->> 2 WHERE {_OURS}"""
 
@@ -75,6 +77,10 @@ def _text_array(names: tuple[str, ...]) -> str:
     return "{" + ",".join(json.dumps(name, ensure_ascii=False) for name in names) + "}"
 
 
+def _number_array(numbers: Iterable[int]) -> str:
+    return "{" + ",".join(map(str, numbers)) + "}"
+
+
 def _fetch(conn: Connection, statement: str, claim: Claim) -> list[Values]:
     return list(_execute(conn, statement, claim._asdict() | {"tasks": _text_array(claim.tasks)}).fetchall())
 
@@ -96,5 +102,8 @@ class PostgreSQLClaiming(Claiming):
 
     def succeed(self, conn: Connection, successes: Sequence[Success], *, archive: bool) -> int:
         outcomes = {success.id: success[1:] for success in successes}
-        parameters = {"outcomes": dumps(outcomes), "ids": f"{{{','.join(map(str, outcomes))}}}"}
+        parameters = {"outcomes": dumps(outcomes), "ids": _number_array(outcomes)}
         return int(_execute(conn, _ARCHIVE if archive else _MARK, parameters).rowcount)
+
+    def move_to_history(self, conn: Connection, ids: Sequence[int]) -> None:
+        _execute(conn, _MOVE, {"ids": _number_array(ids)})
