@@ -23,7 +23,7 @@ from tocsin.rules.outcomes import Outcome
 MAX_CLAIM = 2000
 # The runs that are under way or unrecorded, and so what a crash repeats, stay within this many times `slots` (G8).
 CLAIMED_PER_SLOT = 4
-# After a claim that left nothing behind, its handlers get the GIL before the next poll does.
+# A claim's handlers get the GIL before the next poll does, or a claim for the few slots that are left.
 HEAD_START_SECONDS = 0.001
 
 
@@ -105,7 +105,10 @@ class Dispatcher(Service):
         if is_full and runs[-1].kind == "scheduled" and self._pacing.is_live:
             self._burst.note_full_claim()
         self._start(runs, lapses)
-        return HEAD_START_SECONDS if not is_full and self._pacing.is_live else 0
+        if not self._pacing.is_live or (is_full and self._room() >= len(runs)):
+            return 0
+        self.wake.event.clear()  # the next step will see to whatever this was for
+        return HEAD_START_SECONDS
 
     def _start(self, runs: Sequence[RunRow], lapses: int) -> None:
         """`lapses` is the lease's count before the claim: after another, these runs may have been recovered."""
