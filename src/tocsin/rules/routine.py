@@ -19,8 +19,8 @@ _OPTIONS = RUN_OPTIONS | {"misfire", "overlap", "jitter", "run_on_start", "each_
 _NOTES = {"resumed_at", "pruned_through"}
 # What the review of a job reads, but for its totals and its age, and then what `is_plain` does.
 _job_facts = attrgetter(
-    *"task schedule tz policy facts cursor_at notes_json".split(),
-    *"state is_local expires_at has_line awaits late_at trouble".split(),
+    *["task", "schedule", "tz", "policy", "facts", "cursor_at", "notes_json"],
+    *["state", "is_local", "expires_at", "has_line", "awaits", "late_at", "trouble"],
 )
 _run_facts = attrgetter("task", "kind", "scheduled_for", "policy", "notes_json")
 

@@ -10,12 +10,14 @@ from sqlalchemy import Connection
 from tocsin.model.rows import dumps
 from tocsin.store.claiming import base
 from tocsin.store.claiming.base import Claim, Claiming, Success
+from tocsin.store.dialects import postgres_prepared
 from tocsin.store.dialects.batches import Values
 from tocsin.store.dialects.sql import driver_of, in_pyformat
 
 # The queue swings between empty and huge faster than its statistics follow. These settings leave the planner only
-# the plan that is right at any size. The statements of one query form one transaction, so they end with it.
-_BY_INDEX = "".join(
+# the plan that is right at any size, so it can be kept. The statements of one query form one transaction, and the
+# settings end with it.
+_BY_INDEX = "SET LOCAL plan_cache_mode = force_generic_plan; " + "".join(
     f"SET LOCAL {name} = off; " for name in ("enable_seqscan", "enable_bitmapscan", "enable_sort", "jit")
 )
 _TASKS = "CAST(:tasks AS text[])"
@@ -53,19 +55,33 @@ def _claim(source: str) -> str:
         {base.URGENT_FIRST} LIMIT :limit FOR UPDATE SKIP LOCKED)) RETURNING {base.RUN_COLUMNS}"""
 
 
-_CLAIM = _claim(_IN_ORDER)
-# Chosen first and locked afterwards, since each lock is a write. Twice as many, as another worker may hold some.
-_CLAIM_BY_TASK = _claim(
-    f"""FROM tocsin_queue WHERE id = ANY(ARRAY({_by_task("id", "2 * :limit", "AND bucket IS NULL")}))
-        AND state || '' = 'ready' AND (owner IS NULL OR owner = :owner)"""
-)
+_STATEMENTS = {
+    "heads": base.heads_sql(),
+    "most_urgent": f"SELECT {base.HEAD_COLUMNS} {_IN_ORDER} {base.URGENT_FIRST} LIMIT :limit",
+    "most_urgent_by_task": _by_task(base.HEAD_COLUMNS, ":limit"),
+    "promote": _PROMOTE,
+    "claim": _claim(_IN_ORDER),
+    # Chosen first and locked afterwards, since each lock is a write. Twice as many, as another worker may hold some.
+    "claim_by_task": _claim(
+        f"""FROM tocsin_queue WHERE id = ANY(ARRAY({_by_task("id", "2 * :limit", "AND bucket IS NULL")}))
+            AND state || '' = 'ready' AND (owner IS NULL OR owner = :owner)"""
+    ),
+    "archive": _ARCHIVE,
+    "mark": _MARK,
+    "move": _MOVE,
+}
 
 
-def _execute(conn: Connection, statement: str, parameters: Mapping[str, object]) -> Any:
-    """A cursor on the result of `statement`. Binding on the client lets several statements share a round trip."""
+def _execute(conn: Connection, parameters: Mapping[str, object], *names: str) -> Any:
+    """A cursor on the result of the last. Binding on the client lets several statements share a round trip."""
     from psycopg import ClientCursor
 
-    cursor = ClientCursor(driver_of(conn)).execute(_BY_INDEX + in_pyformat(statement), parameters)
+    statements = "; ".join(postgres_prepared.by_name(conn, name, _STATEMENTS[name]) for name in names)
+    try:
+        cursor = ClientCursor(driver_of(conn)).execute(_BY_INDEX + in_pyformat(statements), parameters)
+    except Exception as error:
+        postgres_prepared.note_error(conn, error)
+        raise
     while cursor.nextset():
         pass
     return cursor
@@ -81,29 +97,27 @@ def _number_array(numbers: Iterable[int]) -> str:
     return "{" + ",".join(map(str, numbers)) + "}"
 
 
-def _fetch(conn: Connection, statement: str, claim: Claim) -> list[Values]:
-    return list(_execute(conn, statement, claim._asdict() | {"tasks": _text_array(claim.tasks)}).fetchall())
+def _fetch(conn: Connection, claim: Claim, *names: str) -> list[Values]:
+    return list(_execute(conn, claim._asdict() | {"tasks": _text_array(claim.tasks)}, *names).fetchall())
 
 
 class PostgreSQLClaiming(Claiming):
     def heads(self, conn: Connection, claim: Claim) -> Sequence[Values]:
-        return _fetch(conn, base.heads_sql(), claim)
+        return _fetch(conn, claim, "heads")
 
     def most_urgent(self, conn: Connection, claim: Claim) -> Sequence[Values]:
-        in_order = f"SELECT {base.HEAD_COLUMNS} {_IN_ORDER} {base.URGENT_FIRST} LIMIT :limit"
-        return _fetch(conn, _by_task(base.HEAD_COLUMNS, ":limit") if claim.by_task else in_order, claim)
+        return _fetch(conn, claim, "most_urgent_by_task" if claim.by_task else "most_urgent")
 
     def claim(self, conn: Connection, claim: Claim) -> Sequence[Values]:
-        statement = _CLAIM_BY_TASK if claim.by_task else _CLAIM
-        return _fetch(conn, f"{_PROMOTE}; {statement}" if claim.promoting else statement, claim)
+        return _fetch(conn, claim, *["promote"] * claim.promoting, "claim_by_task" if claim.by_task else "claim")
 
     def promote(self, conn: Connection, namespace: str, now: int) -> None:
-        _execute(conn, _PROMOTE, {"namespace": namespace, "due_by": now})
+        _execute(conn, {"namespace": namespace, "due_by": now}, "promote")
 
     def succeed(self, conn: Connection, successes: Sequence[Success], *, archive: bool) -> int:
         outcomes = {success.id: success[1:] for success in successes}
         parameters = {"outcomes": dumps(outcomes), "ids": _number_array(outcomes)}
-        return int(_execute(conn, _ARCHIVE if archive else _MARK, parameters).rowcount)
+        return int(_execute(conn, parameters, "archive" if archive else "mark").rowcount)
 
     def move_to_history(self, conn: Connection, ids: Sequence[int]) -> None:
-        _execute(conn, _MOVE, {"ids": _number_array(ids)})
+        _execute(conn, {"ids": _number_array(ids)}, "move")

@@ -3,7 +3,7 @@
 import selectors
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
@@ -14,12 +14,12 @@ from tocsin._util.log import log
 from tocsin.store.claiming.postgres import PostgreSQLClaiming
 from tocsin.store.dialects import postgres_options
 from tocsin.store.dialects.batches import Shape, Values, factored, on_conflict_update
+from tocsin.store.dialects.postgres_prepared import FORGOTTEN, ON_REQUEST, execute_prepared
 from tocsin.store.dialects.server import Place, Server
-from tocsin.store.dialects.sql import driver_of, execute_raw, in_pyformat, query
+from tocsin.store.dialects.sql import driver_of, execute_raw, query
 
 CHANNEL = "tocsin"
 _MIGRATION_LOCK = 0x746F6373696E
-_ON_REQUEST = 2**62  # a threshold for preparing statements that is never reached
 _NUMBERS, _TEXTS = ARRAY(BigInteger, dimensions=1), ARRAY(Text, dimensions=1)
 
 
@@ -35,17 +35,6 @@ _PLACE = """SELECT CAST(current_database() AS text), CAST(CAST(to_regclass('tocs
     CASE WHEN NOT pg_is_in_recovery() THEN CAST(extract(epoch FROM pg_postmaster_start_time()) AS text) END"""
 _STALE = "could not serialize access, as another transaction has stored that name since this one began"
 _CHECK_LISTENER_SECONDS = 15
-
-
-def _prepared(conn: Connection, sql: str, parameters: Mapping[str, Any]) -> Any:
-    """Prepared on the server, with a kept cursor that remembers the parameters' types. Only on our own connections."""
-    pooled = conn.connection
-    raw: Any = pooled.dbapi_connection
-    if getattr(raw, "prepare_threshold", None) != _ON_REQUEST:
-        return execute_raw(conn, sql, parameters)
-    if sql not in pooled.info:
-        pooled.info[sql] = raw.cursor()
-    return pooled.info[sql].execute(in_pyformat(sql), parameters, prepare=True)
 
 
 def _sqlstate(error: BaseException) -> str | None:
@@ -89,11 +78,11 @@ class PostgreSQL(Server):
             raw.commit()
 
     def prepare(self, raw: Any) -> int | None:
-        # A pooler makes up the process id that it reports, and loses prepared statements. Even without one only
-        # inserts ask to be prepared, as a query's kept plan would not suit every size of the queue.
+        # A pooler makes up the process id that it reports, and loses prepared statements. Even without one few
+        # are prepared, as most queries' kept plans would not suit every size of the queue.
         is_direct = raw.execute("SELECT pg_backend_pid()", prepare=False).fetchone()[0] == raw.info.backend_pid
         is_allowed = raw.prepare_threshold is not None  # a user's engine or URL may forbid it
-        raw.prepare_threshold = _ON_REQUEST if is_direct and is_allowed else None
+        raw.prepare_threshold = ON_REQUEST if is_direct and is_allowed else None
         # Behind PgBouncer any connection may be handed notices, which psycopg would keep for ever.
         raw.add_notify_handler(_ignore)
         return raw.info.backend_pid if is_direct else None
@@ -132,7 +121,7 @@ class PostgreSQL(Server):
         )
 
     def is_contention(self, error: BaseException) -> bool:
-        return _sqlstate(error) in ("40001", "40P01")
+        return _sqlstate(error) in ("40001", "40P01", FORGOTTEN)
 
     def is_read_only(self, error: BaseException) -> bool:
         return _sqlstate(error) == "25006"
@@ -147,7 +136,7 @@ class PostgreSQL(Server):
         self, conn: Connection, table: Table, namespace: str, columns: Sequence[str], rows: Sequence[Values], mode: str
     ) -> list[int]:
         ids: list[int] = []
-        execute = _prepared if mode == "number" and len(rows) == 1 else execute_raw
+        execute = execute_prepared if mode == "number" and len(rows) == 1 else execute_raw
         for shape, parameters, _ in factored(columns, rows):
             sql = _write_sql(table, tuple(columns), shape, mode, len(rows) > 1)
             cursor = execute(conn, sql, parameters | {"namespace": namespace})

@@ -9,6 +9,8 @@ from typing import Any
 from sqlalchemy import Connection, text
 from sqlalchemy.exc import SQLAlchemyError
 
+PARAMETER = re.compile(r"(?<![:\w]):(\w+)")
+
 
 def execute_raw(conn: Connection, sql: str, parameters: Mapping[str, Any]) -> Any:
     """The driver's cursor on a statement with `:named` parameters, at a fraction of SQLAlchemy's cost for a call."""
@@ -21,7 +23,7 @@ def execute_raw(conn: Connection, sql: str, parameters: Mapping[str, Any]) -> An
 
 @lru_cache(maxsize=512)
 def in_pyformat(sql: str) -> str:
-    return re.sub(r"(?<![:\w]):(\w+)", r"%(\1)s", sql)
+    return PARAMETER.sub(r"%(\1)s", sql)
 
 
 def driver_of(conn: Connection) -> Any:
