@@ -16,8 +16,9 @@ from tocsin import StoreError
 DATABASES = ["sqlite", "postgres", "mysql"]
 SERVERS = DATABASES[1:]
 ENQUEUE = rb"INSERT INTO tocsin_queue|\AB[\s\S]{4}\x00_pg3_"  # or the message that runs it as a prepared statement
-# On PostgreSQL the last three are a claim or a checkpoint, an enqueue and a renewal, each committed by itself.
-WRITES = [COMMIT, COMMIT, rb"UPDATE tocsin_queue", ENQUEUE, rb"UPDATE tocsin_instances"]
+CHANGE = rb"UPDATE tocsin_queue|EXECUTE tocsin_(claim|mark|archive)"
+# On PostgreSQL the last three are a claim, an outcome or a checkpoint, an enqueue and a renewal, each committed by itself.
+WRITES = [COMMIT, COMMIT, CHANGE, ENQUEUE, rb"UPDATE tocsin_instances"]
 
 
 class Fault(NamedTuple):

@@ -15,7 +15,7 @@ from tocsin.engine.heartbeat import RENEWALS_PER_LEASE
 from tocsin.store import clock as store_clock
 
 LEASE = 1.5
-CLAIM = rb"SET state = 'running'"
+CLAIM = rb"EXECUTE tocsin_claim"
 
 
 def let_leases_pass(app, count):

@@ -1,6 +1,5 @@
 """Writes what a transaction changed, with everything that follows from it."""
 
-from tocsin._util.times import micros
 from tocsin.model.rows import (
     BLOCKED,
     BUSY,
@@ -9,7 +8,6 @@ from tocsin.model.rows import (
     READY,
     RELEASED,
     SECOND,
-    SUCCEEDED,
     TIMED,
     WITHDRAWN,
     RunRow,
@@ -71,7 +69,7 @@ def write_runs(work: UnitOfWork) -> list[RunRow]:
     gone = [run for run in changed if run.state in FINISHED or run.state == WITHDRAWN]
     ended = [run for run in (*changed, *new) if run.state in FINISHED]
     for run in ended:
-        prepare_for_history(work, run)
+        work.prepare_for_history(run)
 
     queue.restore(db, [run for run in changed if work.as_stored[run.id] is None])
     queue.add(db, new)
@@ -116,14 +114,3 @@ def _release_followers(work: UnitOfWork, ended: list[RunRow]) -> None:
     for run in ended:
         if (follower := work.runs.get(run.follower or 0)) and follower.state == FOLLOWING:
             follower.dedupe_key, follower.state = run.dedupe_key, READY if follower.due_at <= work.now else TIMED
-
-
-def prepare_for_history(work: UnitOfWork, run: RunRow) -> None:
-    policy = work.policy(run.task, run.policy)
-    if policy.keep_args == "never" or (policy.keep_args == "on_error" and run.state == SUCCEEDED):
-        run.args = None
-        run.note(variables=None, answers=None)
-    if policy.retention is not None and policy.retention != work.policy(run.task, None).retention:
-        run.keep_until = work.now + micros(policy.retention)
-    if run.notes_json is not None and '"fields"' in run.notes_json:
-        run.note(fields=None)

@@ -35,15 +35,15 @@ def review_due(work: UnitOfWork, limit: int) -> int:
 
 def review_succeeded(work: UnitOfWork, after: int, by: int, limit: int) -> int:
     """Likewise the jobs with a success that they have yet to count, and need to within that span."""
-    names = queue.jobs_to_review(work.db, after, by, limit)
-    return _review(work, names - routine.review(work, names))
+    return _review(work, queue.jobs_to_review(work.db, after, by, limit))
 
 
 def _review(work: UnitOfWork, names: Collection[str]) -> int:
-    work.lock_free_jobs(names)
-    for job in work.jobs.values():
-        if job.name in work.up_to_date:
-            continue
+    locked = jobs.lock(work.db, set(names), skip_locked=True)
+    done = routine.review(work, locked)
+    work.take_locked([job for job in locked if job.name not in done])
+    work.lock_free_jobs(set(names) - work.jobs.keys())  # to tell the removed ones, whose successes are archived
+    for job in [job for job in work.jobs.values() if job.name not in done]:
         if job.notes_json is not None:
             end_overrides_if_due(work, job)
             resume_if_due(work, job)

@@ -4,25 +4,23 @@ Jobs that came due together mostly differ only in name, arguments and totals. On
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import fields
 from operator import attrgetter
 
 from tocsin.model.policy import load_policy
 from tocsin.model.rows import FINISHED, JobRow, RunRow
-from tocsin.ops import commit
 from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.rules import routine
 from tocsin.rules.jobs import tally
-from tocsin.store import jobs, queue
+from tocsin.store import queue
 
 _run_values = attrgetter(*(field.name for field in fields(RunRow)))
 
 
-def review(work: UnitOfWork, names: Collection[str]) -> set[str]:
+def review(work: UnitOfWork, locked: Sequence[JobRow]) -> set[str]:
     """Returns the names of those that it could review. `work` must hold none of them yet."""
-    locked = jobs.lock(work.db, names, skip_locked=True)
     successes = queue.lone_successes(work.db, [job.name for job in locked])
     work.load_tasks({job.task for job in locked})
     groups: defaultdict[object, list[JobRow]] = defaultdict(list)
@@ -45,7 +43,7 @@ def _is_routine(work: UnitOfWork, job: JobRow, success: RunRow) -> bool:
     with suppress(Exception):  # the full review parks a job that cannot be read
         if task := work.task(job.task):
             archived = RunRow(*_run_values(success))
-            commit.prepare_for_history(work, archived)
+            work.prepare_for_history(archived)
             return archived == success and routine.is_plain(job, load_policy(task.policy, job.policy))
     return False
 

@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from tocsin._util.sizes import Sizes, is_name, one_line
+from tocsin._util.times import micros
 from tocsin.errors import TocsinError, summary
 from tocsin.model.definitions import Manifest, stored_schedule
 from tocsin.model.overrides import as_of
@@ -100,6 +101,10 @@ class UnitOfWork:
         found = jobs.lock(self.db, wanted, skip_locked=skip_locked)
         if not skip_locked:
             self.missing_jobs |= wanted.difference(job.name for job in found)
+        self.take_locked(found)
+
+    def take_locked(self, found: Sequence[JobRow]) -> None:
+        """As `lock_jobs`, for jobs whose rows this transaction has just locked."""
         if not found:
             return
         self.jobs |= {job.name: job for job in found}
@@ -194,6 +199,16 @@ class UnitOfWork:
             return load_policy(published.policy if published else "{}", overrides)
         except TocsinError:
             return load_policy("{}") if overrides is None else self.policy(task, None)
+
+    def prepare_for_history(self, run: RunRow) -> None:
+        policy = self.policy(run.task, run.policy)
+        if policy.keep_args == "never" or (policy.keep_args == "on_error" and run.state == SUCCEEDED):
+            run.args = None
+            run.note(variables=None, answers=None)
+        if policy.retention is not None and policy.retention != self.policy(run.task, None).retention:
+            run.keep_until = self.now + micros(policy.retention)
+        if run.notes_json is not None and '"fields"' in run.notes_json:
+            run.note(fields=None)
 
     def bare_snapshot(self, job: JobRow) -> JobSnapshot:
         """For a job whose schedule and policy are not to be read."""

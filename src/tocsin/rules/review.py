@@ -86,14 +86,9 @@ def plan_next(snapshot: JobSnapshot, needs: Sequence[tuple[RunRow, Need | None]]
 
 def _is_behind(snapshot: JobSnapshot, timeline: Timeline) -> bool:
     """Whether a run is due, and the next so near that storing it now, only to block it, would add to an overload."""
-    runs, policy = snapshot.runs, snapshot.policy
-    if (
-        len(runs) != 1
-        or policy.overlap == "allow"
-        or policy.lookahead
-        or snapshot.planned()
-        or not snapshot.unstarted()
-    ):
+    if len(snapshot.runs) != 1 or snapshot.policy.overlap == "allow" or snapshot.policy.lookahead:
+        return False
+    if snapshot.planned() or not snapshot.unstarted():
         return False
     following = timeline.after(snapshot.job.floor)
     return following is not None and following <= snapshot.now + SECOND
