@@ -32,6 +32,7 @@ from tocsin.engine.self_check import SelfCheck
 from tocsin.engine.service import Service, Wakeup
 from tocsin.engine.shutdown import Shutdown
 from tocsin.engine.step_store import StepWriter
+from tocsin.engine.vacuum import Vacuum
 from tocsin.engine.watchdog import Watchdog
 from tocsin.handlers.app import App
 from tocsin.model.alerting import is_chosen
@@ -108,6 +109,7 @@ class Instance:
         )
         self.rescuer = Rescuer(transactions, lease.row.id)
         self._pruner = Pruner(transactions, micros(settings.retention))
+        self._vacuum = Vacuum(transactions)
         self._listener = Listener(transactions.bus or transactions.store, self._on_remote_hint)
         intake = (self.dispatcher, self.planner, self.rescuer, self._pruner, self._listener, self._monitor)
         self.shutdown = Shutdown(
@@ -147,7 +149,7 @@ class Instance:
         if self._settings.plan or self._settings.work:
             self._start(self.planner)
         if self._settings.work:
-            self._start(self.recorder, self._bulky_recorder, self.dispatcher)
+            self._start(self.recorder, self._bulky_recorder, self.dispatcher, self._vacuum)
 
     def report(self) -> OwnReport:
         return OwnReport(self.heartbeat.lease.row.id, self._check.findings())
@@ -176,6 +178,7 @@ class Instance:
 
     def _after_recording(self, completions: Sequence[Completion], cancelled: Collection[int]) -> None:
         self.claimer.note_recorded(completions)
+        self._vacuum.note_runs(len(completions))
         if self._pacing.is_live:
             self.dispatcher.wake()
         if any(each.run.job for each in completions):

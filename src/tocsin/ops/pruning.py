@@ -44,6 +44,10 @@ def prune(transactions: TransactionRunner, retention: int) -> Iterator[None]:
         yield
 
 
+def vacuum(transactions: TransactionRunner) -> None:
+    transactions.store.write(pruning.vacuum, atomic=False)
+
+
 def _next_task(db: Session, after: str, default: int) -> tuple[str, int] | None:
     task = pruning.next_task(db, after)
     if task is None:

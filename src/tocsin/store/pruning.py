@@ -126,3 +126,8 @@ def ended_jobs(db: Session, cutoff: int, limit: int) -> list[str]:
 
 def _delete(db: Session, table: Table, ids: Sequence[int]) -> int:
     return sum(db.execute(delete(table).where(db.among(table.c.id, piece))) for piece in chunks(ids))
+
+
+def vacuum(db: Session) -> None:
+    """Outside a transaction."""
+    db.dialect.vacuum(db.conn, [queue, jobs])

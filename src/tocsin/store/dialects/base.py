@@ -83,6 +83,9 @@ class Dialect(ABC):
     def note_growth(self, conn: Connection, table: Table) -> None:  # noqa: B027
         """Many rows were added at once."""
 
+    def vacuum(self, conn: Connection, tables: Sequence[Table]) -> None:  # noqa: B027
+        """Many rows of these were changed."""
+
     def abort(self, raw: Any) -> None:  # noqa: B027
         """From another thread, end a transaction whose lock would otherwise stop everyone."""
 

@@ -154,6 +154,10 @@ class PostgreSQL(Server):
         # Until autovacuum comes by, the planner takes the table for small, and reads all of it to find a few rows.
         conn.exec_driver_sql(f"ANALYZE (SKIP_LOCKED) {table.name}")
 
+    def vacuum(self, conn: Connection, tables: Sequence[Table]) -> None:
+        # Truncating would lock everyone out. For a user that does not own the tables, this does nothing.
+        conn.exec_driver_sql(f"VACUUM (SKIP_LOCKED, TRUNCATE off) {', '.join(table.name for table in tables)}")
+
     def announce(self, conn: Connection, namespace: str, topics: str) -> None:
         execute_raw(conn, _NOTIFY, {"payload": f"{topics}:{namespace}"})
 
