@@ -17,7 +17,7 @@ DATABASES = ["sqlite", "postgres", "mysql"]
 SERVERS = DATABASES[1:]
 ENQUEUE = rb"INSERT INTO tocsin_queue|\AB[\s\S]{4}\x00_pg3_"  # or the message that runs it as a prepared statement
 CHANGE = rb"UPDATE tocsin_queue|EXECUTE tocsin_(claim|mark|archive)"
-# On PostgreSQL the last three are a claim, an outcome or a checkpoint, an enqueue and a renewal, each committed by itself.
+# On PostgreSQL the last three (a change to a run, an enqueue and a renewal) are each committed by itself.
 WRITES = [COMMIT, COMMIT, CHANGE, ENQUEUE, rb"UPDATE tocsin_instances"]
 
 

@@ -154,6 +154,39 @@ def test_the_planner_learns_of_many_new_jobs_at_once(empty_database, make_app, c
         assert conn.exec_driver_sql("SELECT reltuples FROM pg_class WHERE relname = 'tocsin_jobs'").scalar() == 5000
 
 
+@pytest.mark.parametrize("database", ["postgres"])
+def test_plans_made_for_an_empty_store_suit_a_large_one(database, empty_database, make_app, clock):
+    """A live instance keeps them until the tables are next analysed."""
+    app = make_app(empty_database, clock=clock)
+    app.job("* * * * *", name="beat")(lambda: None)
+    task = app.task(lambda: None, name="work")
+
+    def work_a_little():
+        clock.advance("1m")
+        assert app.wait(task.enqueue(), 30).state == "succeeded"
+        wait_for(lambda: app.get_job("beat").next_run_at > clock.now())
+
+    def grow_and_work():
+        with app:
+            work_a_little()
+            app.enqueue_many(task, [None] * ROWS, delay="1d")
+            work_a_little()
+        app._backend.close()
+
+    app.jobs(), app._backend.close()
+    assert rows_read(database, empty_database, grow_and_work) < ROWS / 5
+
+
+@pytest.mark.parametrize("database", ["postgres"])
+def test_a_busy_queue_is_vacuumed(empty_database, make_app, monkeypatch):
+    monkeypatch.setattr("tocsin.engine.vacuum.EVERY_RUNS", 10)
+    app, engine = make_app(empty_database), engine_for(empty_database, isolation_level="AUTOCOMMIT")
+    app.enqueue_many(app.task(lambda: None, name="work"), [None] * 10)
+    vacuumed = "SELECT relname FROM pg_stat_user_tables WHERE vacuum_count > 0"
+    with app, engine.connect() as conn:
+        wait_for(lambda: {*conn.exec_driver_sql(vacuumed).scalars()} == {"tocsin_queue", "tocsin_jobs"})
+
+
 @pytest.mark.parametrize("database", ["sqlite", "mysql"])
 def test_locking_many_runs_reads_no_others(database, empty_database, make_app, clock):
     app = make_app(empty_database, clock=clock)

@@ -11,7 +11,9 @@ from tests.faults.proxy import COMMIT, Proxy
 from tests.faults.servers import pgbouncer, private_server
 from tests.services import PORTS, engine_for
 from tests.support import wait_for
-from tocsin import Every, Retry, StoreError, current
+from tocsin import Every, NotFound, Retry, StoreError, current
+from tocsin.model.rows import NEVER
+from tocsin.store import queue
 
 on_servers = pytest.mark.parametrize("database", ["postgres", "mysql"])
 
@@ -100,6 +102,17 @@ def test_an_engine_that_forbids_prepared_statements_gets_none(empty_database, ma
     app.enqueue("work")
     prepared = app._backend.store.read(lambda db: db.fetch("SELECT statement FROM pg_prepared_statements"))
     assert bool(prepared) == prepares
+
+
+@pytest.mark.parametrize("database", ["postgres"])
+def test_a_statement_that_the_driver_has_dropped_is_prepared_again(app):
+    store = app._backend.store
+    store.write(lambda db: queue.promote(db, 0))
+    run = app.enqueue("work", delay="1s")
+    with pytest.raises(NotFound):  # it rolls back, and the driver then drops all that the connection has prepared
+        app.remove_job("absent")
+    store.write(lambda db: queue.promote(db, NEVER))
+    assert store.read(lambda db: queue.get(db, [run.id]))[0].state == "ready"
 
 
 @pytest.mark.parametrize("database", ["sqlite"])

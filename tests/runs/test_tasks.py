@@ -221,3 +221,11 @@ def test_an_option_in_the_wrong_place_or_with_a_bad_value_fails_at_its_own_call(
 def test_a_copy_of_a_task_is_the_task(memory):
     task = memory.task(lambda: None, name="work")
     assert deepcopy({"task": task})["task"] is task
+
+
+def test_a_batch_is_returned_as_it_is_stored(make_app, clock):
+    app = make_app("memory", clock=clock)
+    runs = app.enqueue_many("work", [{"n": 1}, None, {"n": 3}], delay="1h", queue="slow", tags=["a"])
+    assert runs == [app.get_run(run.id) for run in runs]
+    runs[0].tags.clear()
+    assert runs[1].tags == ["a"]

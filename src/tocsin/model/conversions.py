@@ -1,5 +1,6 @@
 """From stored rows to the records that calls return."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from hashlib import blake2b
 from typing import cast
@@ -74,6 +75,16 @@ def run_record(row: RunRow) -> Run:
     if row.state == FOLLOWING:
         vars(record)["reason"] = f"follows run {notes.get('follows')}, which holds its key"
     return record
+
+
+def batch_records(rows: Sequence[RunRow]) -> list[Run]:
+    """Of runs that one call has just enqueued, which differ only in their ids and arguments."""
+    records = [run_record(row) for row in rows[:1]]
+    for row in rows[1:]:
+        own = {"id": row.id, "args": loads(row.args), "errors": [], "starts": [], "tags": [*records[0].tags]}
+        records.append(record := object.__new__(Run))
+        object.__setattr__(record, "__dict__", vars(records[0]) | own)
+    return records
 
 
 def job_record(row: JobRow) -> Job:

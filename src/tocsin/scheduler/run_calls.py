@@ -16,7 +16,7 @@ from tocsin.handlers.arguments import PositionalFirst, args_text
 from tocsin.handlers.context import current_attempt
 from tocsin.handlers.tasks import AnyTask, handler_of, task_name
 from tocsin.handlers.tracing import trace_context
-from tocsin.model.conversions import run_record
+from tocsin.model.conversions import batch_records, run_record
 from tocsin.model.enqueue_options import EnqueueOptions, check_enqueue_options
 from tocsin.model.policy import load_policy, options_text
 from tocsin.model.records import Result, Run, TaskInfo
@@ -229,7 +229,7 @@ class RunCalls(Base):
         )
         atomic = len(texts) > 1 or placement.debounces or bool(placement.tags) or actor is not None
         rows = self._backend.transactions.run(use_case, self._backend.joined(connection), atomic=atomic)
-        return [run_record(row) for row in rows]
+        return batch_records(rows)
 
 
 def _pacer(timeout: Duration | None) -> Callable[[Run], float]:
