@@ -59,15 +59,16 @@ def history(seed, make_app, path, monkeypatch):
         return {option: rng.choice(values) for option, values in OPTIONS.items() if rng.random() < chance}
 
     kinds = [(schedule, some_options(schedule)) for schedule in SCHEDULES]
-    kinds += [("*/10 * * * * *", {"jitter": "5s"}), (AnyOf(Every("47s"), "*/20 * * * * *"), {})]
+    kinds += [("*/10 * * * * *", {"jitter": "1s"}), (AnyOf(Every("47s"), "*/10 * * * * *"), {})]
     for wait in "0s", "0s", "1m":
         clock.advance(wait)
         for schedule, options in kinds:
             names.append(name := f"job-{len(names)}")
             app.add_job(name, work, schedule, args={"name": name}, **options)
     changes = [app.pause, app.resume, app.resume, app.run_now, lambda name: broken.symmetric_difference_update([name])]
-    for _ in range(20):
-        clock.advance(rng.choice(["1s", "10s", "10s", "25s", "1m"]))
+    clock.advance("1s")  # most ticks come just after an occurrence, before its job is due for a review
+    for _ in range(25):
+        clock.advance(rng.choice(["10s"] * 6 + ["30s", "1m"]))
         if rng.random() < 0.3:
             with suppress(Conflict):
                 rng.choice(changes)(rng.choice(names))
