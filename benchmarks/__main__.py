@@ -33,6 +33,8 @@ CONTESTS = [
     Contest("sustained", "/s", "sqlite", "apscheduler"),
     Contest("sustained", "/s", "postgres", "apscheduler"),
     Contest("sustained", "/s", "mysql", None),
+    Contest("overloaded", "/s", "sqlite", "apscheduler"),
+    Contest("overloaded", "/s", "postgres", "apscheduler"),
     Contest("drain", "/s", "postgres", "pgqueuer", HANDLERS),
     Contest("drain", "/s", "sqlite", "huey", HANDLERS),
     Contest("drain", "/s", "mysql", None),

@@ -54,14 +54,18 @@ def burst(url):
     return p99_lateness(starts, due)
 
 
-def sustained(url, seconds=SUSTAINED_SECONDS):
+def sustained(url, jobs=EVERY_SECOND_JOBS, seconds=SUSTAINED_SECONDS):
     with started(url, paused=True) as scheduler:
-        for _ in range(EVERY_SECOND_JOBS):
+        for _ in range(jobs):
             scheduler.add_job(noop, "cron", second="*")
         scheduler.resume()
         rate = rate_of(starts, seconds)
         scheduler.pause()
         return rate
+
+
+def overloaded(url, seconds=SUSTAINED_SECONDS):
+    return sustained(url, jobs=2 * EVERY_SECOND_JOBS, seconds=seconds)
 
 
 def timer(url):

@@ -81,6 +81,10 @@ def sustained(url, coroutine=0, jobs=EVERY_SECOND_JOBS, seconds=SUSTAINED_SECOND
         return rate_of(starts, seconds)
 
 
+def overloaded(url, seconds=SUSTAINED_SECONDS):
+    return sustained(url, jobs=2 * EVERY_SECOND_JOBS, seconds=seconds)
+
+
 def timer(url, coroutine=0):
     app, starts = Scheduler(url), []
     app.declare("timer", noting(app, starts, coroutine), "* * * * * *")

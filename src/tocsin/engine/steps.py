@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tocsin._util.digests import digest
 from tocsin._util.log import log
 from tocsin._util.loops import run_here
 from tocsin._util.schemas import holds_secret
@@ -31,7 +32,6 @@ from tocsin.handlers.waits import Wait
 from tocsin.model.rows import FAILED, SUCCEEDED, dumps, loads
 from tocsin.model.steps import WAITS, StepRow
 from tocsin.ops import steps
-from tocsin.rules.crashes import digest
 from tocsin.rules.outcomes import Outcome, delay_before_retry
 from tocsin.store.failures import is_outage
 from tocsin.store.handler_transaction import open_transaction

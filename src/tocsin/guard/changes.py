@@ -3,9 +3,9 @@
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from hashlib import blake2b
 from typing import Any
 
+from tocsin._util.digests import digest
 from tocsin._util.sizes import Sizes, is_name
 from tocsin._util.times import micros
 from tocsin.errors import Conflict, short_repr
@@ -47,7 +47,7 @@ def create(work: UnitOfWork, request: Request, limits: Limits, guard: Mapping[st
     principal = guard["principal"]
     quota = Quota(work, principal, limits)
     # The tag narrows the search for a key. The random part keeps a name from ever being guessed or used again.
-    tag = blake2b(dumps([principal, request.key]).encode(), digest_size=3).hexdigest()
+    tag = digest(dumps([principal, request.key]), 3)
     for job in [] if request.key is None else jobs.listing(work.db, principal=principal, search=f"-{tag}"):
         if loads(job.facts)["caller"].get("key") == request.key:
             return job, False

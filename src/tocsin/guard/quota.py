@@ -1,7 +1,6 @@
 """A principal's quota: `max_jobs` places, each good for one run in every `min_period`."""
 
-from hashlib import blake2b
-
+from tocsin._util.digests import digest
 from tocsin._util.times import duration_in_words, from_micros, micros
 from tocsin.guard.limits import Limits
 from tocsin.guard.refusals import Refused
@@ -21,7 +20,7 @@ class Quota:
         self._limits = limits
         self._period = micros(limits.min_period)
         self._step = HOUR // limits.max_churn
-        self._mark = f"principal:{blake2b(principal.encode(), digest_size=16).hexdigest()}"
+        self._mark = f"principal:{digest(principal, 16)}"
         named_locks.lock(work.db, self._mark)
         work.now = max(work.now, work.db.now())
         stored = loads(named_locks.get(work.db, self._mark), {})

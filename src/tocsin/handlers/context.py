@@ -5,11 +5,11 @@ from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from datetime import datetime
 from decimal import Decimal
-from hashlib import blake2b
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Protocol
 
 from tocsin._util.aio import awaitable
+from tocsin._util.digests import digest
 from tocsin._util.secrets import Secrets
 from tocsin._util.sizes import Sizes
 from tocsin._util.times import Duration, Instant, from_micros, parse_duration, parse_instant, parse_zone, to_micros
@@ -130,7 +130,7 @@ class Context:
         notes = self._run.notes
         rewinds = sum(start <= step.position for start in notes.get("rewinds") or ())
         which = dumps([step.name, step.number, step.step_key, notes.get("earlier_steps"), rewinds])
-        return f"{key}-{blake2b(which.encode(), digest_size=8).hexdigest()}"
+        return f"{key}-{digest(which)}"
 
     @awaitable
     def save(self, checkpoint: object) -> None:

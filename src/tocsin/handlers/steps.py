@@ -5,10 +5,10 @@ import json
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial, update_wrapper
-from hashlib import blake2b
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Protocol, Self, TypeVar, overload
 
 from tocsin._util.aio import in_thread
+from tocsin._util.digests import digest
 from tocsin._util.sizes import Sizes
 from tocsin.errors import BadInput, short_repr
 from tocsin.handlers.context import current_attempt, current_step
@@ -57,7 +57,7 @@ class StepDefinition:
         for name in sorted(named):
             with suppress(TypeError, ValueError, RecursionError):
                 texts.append(f"{name}={_canonical(named[name])}")
-        return blake2b(" ".join(texts).encode(), digest_size=8).hexdigest()
+        return digest(" ".join(texts))
 
     @cached_property
     def _positional(self) -> list[str]:

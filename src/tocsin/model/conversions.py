@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from hashlib import blake2b
 from typing import cast
 
+from tocsin._util.digests import digest
 from tocsin._util.times import from_micros
 from tocsin.errors import TocsinError
 from tocsin.model.definitions import stored_schedule
@@ -35,7 +35,7 @@ def _instant(micros: int | None) -> datetime | None:
 def question_of(row: RunRow) -> str:
     """Differs each time that the run asks. It rests on nothing but what release 1.0 stores too."""
     asked = [row.id, row.started_at, row.notes.get("calls"), len(row.notes.get("starts") or ())]
-    return blake2b(dumps(asked).encode(), digest_size=5).hexdigest()
+    return digest(dumps(asked), 5)
 
 
 def run_record(row: RunRow) -> Run:

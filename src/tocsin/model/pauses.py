@@ -9,6 +9,11 @@ from tocsin.model.rows import JobRow
 RESTORED = ("store", "restored")
 
 
+def holds_on(queue: str | None = None, task: str | None = None, host: str | None = None) -> set[tuple[str, str | None]]:
+    """The kind and name of each hold that would keep such a run from starting."""
+    return {RESTORED, ("queue", queue), ("task", task), ("host", host)}
+
+
 class Terms(NamedTuple):
     """What a person says of a pause or an override."""
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from functools import lru_cache
-from hashlib import blake2b
 from urllib.parse import quote
 
+from tocsin._util.digests import digest
 from tocsin.model.alerting import ALERTS, is_chosen
 from tocsin.model.definitions import TAKES_WHOLE
 from tocsin.model.hosts import without_pid
@@ -96,7 +96,7 @@ def scheduler_targets(work: UnitOfWork, event: str) -> Sequence[str]:
 
 
 def _mark(target: str, task: str, event: str) -> str:
-    return "alert:" + blake2b(dumps([target, task, event]).encode(), digest_size=16).hexdigest()
+    return "alert:" + digest(dumps([target, task, event]), 16)
 
 
 def fold(work: UnitOfWork, target: str, alert: Alert, *, at_once: bool = False) -> None:
@@ -197,7 +197,7 @@ def note_deliveries(work: UnitOfWork, ended: Sequence[RunRow]) -> None:
     """Keep, for `health`, the targets whose latest alert could not be delivered."""
     for run in ended:
         if run.kind == "enqueued" and run.notes_json is not None and run.notes.get("alert"):
-            mark = UNDELIVERED + blake2b(run.task.encode(), digest_size=16).hexdigest()
+            mark = UNDELIVERED + digest(run.task, 16)
             if run.state == FAILED:
                 named_locks.put(
                     work.db, mark, dumps([run.id, f"an alert to {run.task} failed (run {run.id}): {run.reason}"])

@@ -1,5 +1,6 @@
 """Writes what a transaction changed, with everything that follows from it."""
 
+from tocsin._util.digests import digest
 from tocsin.model.rows import (
     BLOCKED,
     BUSY,
@@ -14,7 +15,6 @@ from tocsin.model.rows import (
 )
 from tocsin.ops import alerts, children, on_failure, pipes
 from tocsin.ops.unit_of_work import PendingEvent, UnitOfWork, stored_values
-from tocsin.rules.crashes import digest
 from tocsin.store import audit, jobs, named_locks, queue
 
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from tocsin._util.digests import digest
 from tocsin.errors import ClaimLost, StoreError
 from tocsin.model.policy import Policy
 from tocsin.model.rows import AWAITING, CANCELLED, FAILED, SUCCEEDED, RunRow
@@ -15,7 +16,6 @@ from tocsin.ops.unit_of_work import PendingEvent, UnitOfWork
 from tocsin.ops.upgrading import refusal
 from tocsin.rules import jobs as job_rules
 from tocsin.rules import outcomes
-from tocsin.rules.crashes import digest
 from tocsin.rules.outcomes import Outcome
 from tocsin.store import named_locks, queue
 from tocsin.store.claiming.base import Success

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from tocsin.errors import Conflict
 from tocsin.model.facts import Facts, Incident
 from tocsin.model.findings import Finding, is_problem
-from tocsin.model.pauses import RESTORED
+from tocsin.model.hosts import host_of
+from tocsin.model.pauses import holds_on
 from tocsin.model.records import Health
 from tocsin.model.rows import DAY, FAILED, SKIPPED, JobRow, RunRow, loads
 from tocsin.ops import differences, pauses, queries
@@ -88,7 +89,7 @@ def _undelivered_alerts(db: Session) -> list[RunRow]:
 
 def _narrowed(work: UnitOfWork, facts: Facts, job: JobRow) -> Facts:
     policy = work.policy(job.task, job.policy)
-    ours = {RESTORED, ("task", job.task), ("queue", policy.queue), ("host", job.name.partition("@")[2])}
+    ours = holds_on(policy.queue, job.task, host_of(job.name, job.policy))
     return replace(
         facts,
         holds=[hold for hold in facts.holds if (hold.kind, hold.name) in ours],

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from tocsin._util.digests import digest
 from tocsin.model.overrides import StoredOverride
 from tocsin.model.rows import dumps, loads
 from tocsin.ops.unit_of_work import UnitOfWork
-from tocsin.rules.crashes import digest
 from tocsin.store import named_locks
 
 

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 from itertools import groupby
 from typing import NamedTuple
 
-from tocsin.model.pauses import RESTORED
+from tocsin.model.pauses import holds_on
 from tocsin.model.policy import Policy, load_policy
 from tocsin.model.rows import READY, RUNNING, THROTTLED, BucketRow, RunRow
 from tocsin.ops import pools
@@ -87,7 +87,7 @@ class _LimitedClaim:
     def run(self) -> list[RunRow] | None:
         db, asked = self._db, self._asked
         paused = {(hold.kind, hold.name) for hold in holds.listing(db)}
-        if paused & {RESTORED, ("queue", asked.queue), ("host", asked.host_name)}:
+        if paused & holds_on(asked.queue, host=asked.host_name):
             return []
         asked = asked._replace(tasks=tuple(task for task in asked.tasks if ("task", task) not in paused))
         ready = queue.most_urgent(db, asked._replace(limit=asked.limit + LOOK_AHEAD))

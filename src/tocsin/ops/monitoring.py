@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tocsin._util.digests import digest
 from tocsin._util.times import format_duration
 from tocsin.model.facts import Facts
 from tocsin.model.findings import Finding
@@ -11,7 +12,6 @@ from tocsin.model.rows import SECOND, RunRow, dumps, loads
 from tocsin.ops import alerts
 from tocsin.ops.health import OwnReport, read_facts
 from tocsin.ops.unit_of_work import PendingEvent, UnitOfWork
-from tocsin.rules.crashes import digest
 from tocsin.rules.health import judge
 from tocsin.store import named_locks, queue
 from tocsin.store.session import Session

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tocsin.model.conversions import run_record
-from tocsin.model.pauses import RESTORED
+from tocsin.model.pauses import RESTORED, holds_on
 from tocsin.model.records import Run
 from tocsin.model.rows import AWAITING, BLOCKED, FOLLOWING, GATHERING, LINED_UP, PENDING, READY, THROTTLED, RunRow
 from tocsin.model.steps import Step, step_record
@@ -82,7 +82,7 @@ def steps_of(db: Session, run_id: int, through: int | None) -> Steps | None:
 
 
 def _obstacles(db: Session, row: RunRow) -> list[str]:
-    its = {("queue", row.queue), ("task", row.task), ("host", row.only_host)}
+    its = holds_on(row.queue, row.task, row.only_host) - {RESTORED}
     held = [(hold.kind, hold.name) for hold in holds.listing(db)]
     found = [f"Its {kind} {name} is paused." for kind, name in held if (kind, name) in its]
     if RESTORED in held:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
+from tocsin._util.digests import digest
 from tocsin._util.schemas import holds_secret
 from tocsin._util.secrets import Path, secret_paths
 from tocsin.model.rows import dumps, loads
-from tocsin.rules.crashes import digest
 from tocsin.store import named_locks
 from tocsin.store.session import Session
 

@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from tocsin.model.hosts import without_pid
-from tocsin.model.pauses import RESTORED
+from tocsin.model.pauses import holds_on
 from tocsin.model.queues import OTHERS, Served, slots_for
 from tocsin.model.rows import BucketRow, HoldRow
 from tocsin.ops import limits
@@ -50,7 +50,7 @@ def plain_tasks(tasks: tuple[str, ...], limited: frozenset[str]) -> tuple[str, .
 
 def without_paused(who: Claimant, holds: Sequence[HoldRow]) -> Claimant:
     paused = {(hold.kind, hold.name) for hold in holds}
-    tasks = () if paused & {RESTORED, ("host", without_pid(who.host))} else who.tasks
+    tasks = () if paused & holds_on(host=without_pid(who.host)) else who.tasks
     served = (who.queues or {OTHERS: None}) | {name: 0 for kind, name in paused if kind == "queue"}
     return who._replace(tasks=tuple(task for task in tasks if ("task", task) not in paused), queues=served)
 

@@ -4,20 +4,15 @@ A run that has lost its process twice with no new checkpoint or step is a *suspe
 at a time, so that a further death points at one of them.
 """
 
-from hashlib import blake2b
 from typing import Literal
 
+from tocsin._util.digests import digest
 from tocsin.model.rows import RunRow
 
 SUSPECT_AFTER = 2
 # A death beside runs that are no suspects may be their doing, so it takes several to fail the suspect.
 MAX_BLAMED = 3
 Company = Literal["none", "bystanders", "suspects"]  # what else its instance was running
-
-
-def digest(text: str | None) -> str:
-    """Stands in a run's notes for a text that only needs to be recognised."""
-    return blake2b((text or "").encode(), digest_size=8).hexdigest()
 
 
 def _progress(run: RunRow) -> str:

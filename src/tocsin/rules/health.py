@@ -12,7 +12,7 @@ from tocsin._util.wording import counted
 from tocsin.model.conversions import instance_record
 from tocsin.model.facts import Facts, Waiting
 from tocsin.model.findings import PROBLEMS, WARNINGS, Finding, is_problem
-from tocsin.model.pauses import RESTORED, Terms
+from tocsin.model.pauses import RESTORED, Terms, holds_on
 from tocsin.model.queues import slots_for
 from tocsin.model.records import Health
 from tocsin.model.rows import HOUR, MINUTE, InstanceRow, loads
@@ -53,12 +53,7 @@ def _backlog(facts: Facts) -> Iterator[Finding]:
     paused = {(hold.kind, hold.name) for hold in facts.holds}
     behind: dict[str, list[Waiting]] = {}
     for each in facts.waiting if facts.live else ():
-        if facts.now - each.since < UNSERVED_AFTER or paused & {
-            RESTORED,
-            ("queue", each.queue),
-            ("task", each.task),
-            ("host", each.host),
-        }:
+        if facts.now - each.since < UNSERVED_AFTER or paused & holds_on(each.queue, each.task, each.host):
             continue
         workers = [row for row in facts.live if row.works and each.host in (None, row.host_name)]
         takers = [row for row in workers if each.task in facts.manifests[row.id].takes]

@@ -1,8 +1,8 @@
 """`concurrency`, `rate`, `limit_by` and pools: whether one more run may start."""
 
 from functools import lru_cache
-from hashlib import blake2b
 
+from tocsin._util.digests import digest
 from tocsin._util.times import micros
 from tocsin.model.definitions import FIRST
 from tocsin.model.policy import Policy, has_own_limits
@@ -43,7 +43,7 @@ def _limit_value(run: RunRow, policy: Policy, schema: str) -> object:
 
 
 def _digest(value: object, size: int) -> str:
-    return blake2b(dumps(value).encode(), digest_size=size).hexdigest()
+    return digest(dumps(value), size)
 
 
 @lru_cache(maxsize=1024)

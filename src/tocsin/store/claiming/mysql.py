@@ -15,7 +15,7 @@ _BY_ID = "tocsin_queue FORCE INDEX (PRIMARY)"
 _OF_TASK = f"FROM tocsin_queue FORCE INDEX (tocsin_queue_task) WHERE {base.READY_IN_QUEUE}"
 _IN_ORDER = f"FROM tocsin_queue FORCE INDEX (tocsin_queue_next) WHERE {base.READY_IN_QUEUE} AND task IN :tasks"
 # MariaDB turns a list of a thousand into a join, which may read and lock the whole table.
-_LONGEST_LIST = 500
+_LONGEST_LIST = 900
 _T = TypeVar("_T")
 
 
@@ -23,7 +23,7 @@ def _fetch(conn: Connection, statement: str, parameters: Mapping[str, object]) -
     return list(execute_raw(conn, statement, parameters).fetchall())
 
 
-def _pieces(items: Sequence[_T]) -> Iterator[tuple[_T, ...]]:
+def short_lists(items: Sequence[_T]) -> Iterator[tuple[_T, ...]]:
     return (tuple(items[start : start + _LONGEST_LIST]) for start in range(0, len(items), _LONGEST_LIST))
 
 
@@ -60,7 +60,7 @@ class MySQLClaiming(Claiming):
             source = f"FROM {_BY_ID} WHERE id IN :ids AND {base.READY_IN_QUEUE}"
         chosen = f"SELECT id {source} AND bucket IS NULL {base.URGENT_FIRST} LIMIT :limit FOR UPDATE SKIP LOCKED"
         taken: list[Values] = []
-        for ids in _pieces([id for (id,) in _fetch(conn, chosen, given)]):
+        for ids in short_lists([id for (id,) in _fetch(conn, chosen, given)]):
             execute_raw(conn, f"UPDATE {_BY_ID} SET {base.CLAIMED} WHERE id IN :ids", given | {"ids": ids})
             taken += _fetch(conn, f"SELECT {base.RUN_COLUMNS} FROM {_BY_ID} WHERE id IN :ids", {"ids": ids})
         return taken
@@ -69,11 +69,11 @@ class MySQLClaiming(Claiming):
         due = f"""SELECT id FROM tocsin_queue FORCE INDEX (tocsin_queue_timed)
             WHERE namespace = :namespace AND state = 'timed' AND queue_at <= :now
             ORDER BY queue_at LIMIT {base.PROMOTED_AT_ONCE} FOR UPDATE SKIP LOCKED"""
-        for ids in _pieces([id for (id,) in _fetch(conn, due, {"namespace": namespace, "now": now})]):
+        for ids in short_lists([id for (id,) in _fetch(conn, due, {"namespace": namespace, "now": now})]):
             execute_raw(conn, f"UPDATE {_BY_ID} SET state = 'ready' WHERE id IN :ids", {"ids": ids})
 
     def succeed(self, conn: Connection, successes: Sequence[Success], *, archive: bool) -> int:
-        return sum(self._succeed(conn, piece, archive) for piece in _pieces(successes))
+        return sum(self._succeed(conn, piece, archive) for piece in short_lists(successes))
 
     def _succeed(self, conn: Connection, successes: Sequence[Success], archive: bool) -> int:
         lock = f"SELECT id, token FROM {_BY_ID} WHERE id IN :ids AND {base.UNDISTURBED} FOR UPDATE SKIP LOCKED"

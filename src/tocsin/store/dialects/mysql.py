@@ -8,13 +8,12 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Table, false, or_
 
 from tocsin.errors import StoreError
-from tocsin.store.claiming.mysql import MySQLClaiming
+from tocsin.store.claiming.mysql import MySQLClaiming, short_lists
 from tocsin.store.dialects import mysql_options
 from tocsin.store.dialects.batches import Values, batches, factor
 from tocsin.store.dialects.server import Place, Server
 from tocsin.store.dialects.sql import query
 
-_LONGEST_LIST = 900
 _CHANGED_SINCE_SNAPSHOT, _LOCK_WAIT_TIMEOUT, _DEADLOCK = 1020, 1205, 1213
 _READ_ONLY = (1290, 1792, 1836)  # by the server's option, the session's, or the mode of InnoDB
 
@@ -133,9 +132,7 @@ class MySQL(Server):
         return ids
 
     def among(self, column: ColumnElement[Any], values: Sequence[Any]) -> ColumnElement[bool]:
-        # MariaDB turns a list of a thousand into a join, which may read and lock the whole table.
-        starts = range(0, len(values), _LONGEST_LIST)
-        return or_(false(), *(column.in_(values[start : start + _LONGEST_LIST]) for start in starts))
+        return or_(false(), *map(column.in_, short_lists(values)))
 
     def lock_mark(self, conn: Connection, namespace: str, name: str) -> None:
         conn.exec_driver_sql(
