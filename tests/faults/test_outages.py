@@ -14,6 +14,7 @@ from tests.support import wait_for
 from tocsin import Every, NotFound, Retry, StoreError, current
 from tocsin.model.rows import NEVER
 from tocsin.store import queue
+from tocsin.store.claiming.base import Claim
 
 on_servers = pytest.mark.parametrize("database", ["postgres", "mysql"])
 
@@ -111,7 +112,8 @@ def test_a_statement_that_the_driver_has_dropped_is_prepared_again(app):
     run = app.enqueue("work", delay="1s")
     with pytest.raises(NotFound):  # it rolls back, and the driver then drops all that the connection has prepared
         app.remove_job("absent")
-    store.write(lambda db: queue.promote(db, NEVER))
+    wanted = Claim(store.namespace, 1, 1, "host:1", "host", "default", ("other",), 1, 0, False, NEVER, NEVER)
+    store.write(lambda db: (queue.heads(db, wanted), queue.promote(db, NEVER)))  # a new statement, and a dropped one
     assert store.read(lambda db: queue.get(db, [run.id]))[0].state == "ready"
 
 

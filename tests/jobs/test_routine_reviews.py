@@ -98,3 +98,19 @@ def test_they_store_what_the_full_review_would(seed, make_app, monkeypatch, tmp_
     for found, expected in zip(quick, history(seed, make_app, tmp_path / "full.db", monkeypatch), strict=True):
         assert found == expected
     assert min(taken[True], taken[False], taken["followed"], taken["followed a skip"]) > 5
+
+
+def test_a_younger_job_does_not_follow_an_older_one_after_manual_runs(make_app, clock, monkeypatch, tmp_path):
+    worker, planner = (
+        make_app(f"sqlite:///{tmp_path}/a.db", clock=clock, **{role: False}) for role in ("plan", "work")
+    )
+    worker.task(lambda: None, name="work")
+    for name in "older", "younger":
+        worker.add_job(name, "work", "* * * * *")
+        clock.advance("2m")
+    worker.run_now("older"), worker.run_now("younger")
+    with monkeypatch.context() as patch:
+        patch.setattr(reviews, "review_succeeded", lambda *_, **__: 0)
+        worker.tick()
+    planner.tick()
+    assert [planner.stats(name).skips for name in ("older", "younger")] == [3, 1]

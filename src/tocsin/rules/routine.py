@@ -41,6 +41,8 @@ def likeness(job: JobRow, success: RunRow) -> object:
     # A run that lasted into the next occurrence has a say in why that was skipped.
     if (success.finished_at or 0) > (success.review_by or DAWN) or '"jitter"' in job.policy or "@" in job.name:
         return job.name
+    if not is_on_schedule(success):  # it does not move the cursor, so the job's age matters
+        return job.name
     is_new = max(job.origin, job.since or DAWN) + MINUTE >= success.scheduled_for
     age = (job.origin, job.since) if is_new or _counts_from_origin(job.schedule) else None
     return _job_facts(job), _run_facts(success), age

@@ -15,8 +15,8 @@ from tocsin.store.dialects.batches import Values
 from tocsin.store.dialects.sql import driver_of, in_pyformat
 
 # The queue swings between empty and huge faster than its statistics follow. These settings leave the planner only
-# the plan that is right at any size, so it can be kept. The statements of one query form one transaction, and the
-# settings end with it.
+# the plan that is right at any size, so it can be kept. They end with the transaction, which outside any other is
+# the one query.
 _BY_INDEX = "SET LOCAL plan_cache_mode = force_generic_plan; " + "".join(
     f"SET LOCAL {name} = off; " for name in ("enable_seqscan", "enable_bitmapscan", "enable_sort", "jit")
 )

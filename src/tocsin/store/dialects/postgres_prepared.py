@@ -40,4 +40,4 @@ def by_name(conn: Connection, name: str, sql: str) -> str:
 
 def note_error(conn: Connection, error: Exception) -> None:
     if getattr(error, "sqlstate", None) == FORGOTTEN:
-        conn.info.pop(_CALLS, None)
+        conn.invalidate()  # which of them it has now is not known
