@@ -8,7 +8,7 @@ import pytest
 
 from tests import shortcuts
 from tests.services import engine_for, fresh_database
-from tests.support import START, Processes
+from tests.support import ROOT, START, Processes, python_path
 from tocsin import Scheduler
 from tocsin.testing import ManualClock
 
@@ -31,6 +31,7 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     shortcuts.share_compiled_statements()
     shortcuts.share_default_tls_context()
+    os.environ["PYTHONPATH"] = python_path(ROOT / "tests/startup")
     gc.freeze()  # or the collector would walk through every library again and again
     gc.set_threshold(10_000, 3, 3)
 

@@ -11,6 +11,11 @@ ROOT = Path(__file__).parent.parent
 START = "2027-01-04T00:00:00Z"  # a Monday
 
 
+def python_path(*folders):
+    """A value for PYTHONPATH that keeps what it has."""
+    return os.pathsep.join(filter(None, [*map(str, folders), os.environ.get("PYTHONPATH")]))
+
+
 def wait_for(condition, timeout=30):
     """The first true value that `condition()` gives."""
     deadline = time.monotonic() + timeout

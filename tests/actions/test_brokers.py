@@ -5,7 +5,7 @@ import celery
 import pytest
 
 from tests.services import server_url
-from tests.support import ROOT, free_port, wait_for
+from tests.support import ROOT, free_port, python_path, wait_for
 from tocsin import BadInput
 from tocsin.actions import Amqp, Celery
 from tocsin.bus.amqp import open_channel, parameters
@@ -92,7 +92,7 @@ def test_the_celery_example_reaches_a_worker(run_example, processes, queue):
     run = run_example("celery_job", "weekly_report")
     quiet = ["--without-mingle", "--without-gossip", "--without-heartbeat", "--hostname", queue]
     command = ["-m", "celery", "-A", "celery_job:celery", "worker", "--pool", "solo", *quiet]
-    worker = processes.python(*command, PYTHONPATH=ROOT / "examples")
+    worker = processes.python(*command, PYTHONPATH=python_path(ROOT / "examples"))
     wait_for(lambda: f"report for sales: task {run.result}, run {run.id}" in worker.log.read_text(), 60)
 
 

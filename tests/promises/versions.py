@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import tocsin
-from tests.support import ROOT, lines, wait_for
+from tests.support import ROOT, lines, python_path, wait_for
 
 RELEASE_1_0 = "d78f139b7a5d7148e23e52c26eb2d0f2b87b5e6a"
 CURRENT = Path(tocsin.__file__).parent.parent
@@ -18,7 +18,8 @@ CURRENT = Path(tocsin.__file__).parent.parent
 # An installed copy that won over PYTHONPATH would leave the current code testing itself.
 CHECK_IMPORT = """
 import os, pathlib, tocsin
-assert pathlib.Path(tocsin.__file__).parent.parent.samefile(os.environ["PYTHONPATH"]), tocsin.__file__
+wanted = os.environ["PYTHONPATH"].split(os.pathsep)[0]
+assert pathlib.Path(tocsin.__file__).parent.parent.samefile(wanted), tocsin.__file__
 """
 WORKER = """
 import signal
@@ -49,7 +50,7 @@ class Version:
     def __init__(self, name, source, store, processes):
         self.name = name
         self.processes = processes
-        self.variables = {"VERSION": name, "PYTHONPATH": source, "TOCSIN_STORE": store}
+        self.variables = {"VERSION": name, "PYTHONPATH": python_path(source), "TOCSIN_STORE": store}
 
     def start(self, program):
         """Starts the program's `app` as a worker, and returns its process once it is live."""

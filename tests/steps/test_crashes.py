@@ -6,14 +6,14 @@ import sys
 import pytest
 from sqlalchemy import text
 
-from tests.support import ROOT
+from tests.support import ROOT, python_path
 from tocsin import StoreError, current, step
 from tocsin.store.database import Store
 
 
 @pytest.mark.timeout(420)
 def test_a_saga_is_killed_before_and_after_each_write(store):
-    variables = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))}
+    variables = os.environ | {"PYTHONPATH": python_path(ROOT)}
     output = subprocess.check_output([sys.executable, "-m", "tests.steps.killed_saga"], env=variables, timeout=400)
     cases = [*map(json.loads, output.splitlines())]
     for case in cases:
