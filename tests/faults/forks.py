@@ -16,6 +16,7 @@ CONTEXT.set_forkserver_preload(
         "pytest",
         "sqlalchemy.dialects.postgresql",
         "sqlalchemy.dialects.sqlite",
+        "tocsin.engine.instance",
         "tocsin.scheduler",
     ]
 )

@@ -16,11 +16,14 @@ from tests.faults.test_large_stores import listening, rows_read
 from tests.services import engine_for
 from tests.support import lines, wait_for
 from tocsin import Once, Retry, TocsinError
+from tocsin.engine.claimer import Claimer
 
 on_sqlite = pytest.mark.parametrize("database", ["sqlite"])
 
 CRASHING = """
 import os, sys, threading, time
+import threading
+from tocsin.engine.claimer import Claimer
 from tocsin import Scheduler
 
 app, ended = Scheduler(slots=int(sys.argv[1]), lease="1s"), threading.Event()
@@ -309,3 +312,32 @@ def test_a_start_that_the_system_cuts_short_leaves_nothing_and_can_be_repeated(s
     assert not app.health().instances
     with app:
         assert app.wait(run, 30).state == "succeeded"
+
+
+@pytest.mark.parametrize("database", ["sqlite"])
+@pytest.mark.parametrize(
+    ("options", "priority"), [({"queue": "narrow"}, -1), ({"concurrency": 1}, -1), ({"queue": "wide"}, 0)]
+)
+def test_quick_runs_leave_the_slots_that_they_do_not_use_to_others(store, make_app, monkeypatch, options, priority):
+    """Even if they have all ended by each next claim, as on a slow store."""
+    app, starts, done = make_app(host="here", grace=0, slots=10, queues={"narrow": 2, "*": None}), [], threading.Event()
+    holds = app.task(lambda: starts.append("holds") or done.wait(30), name="holds")
+    quick = app.task(lambda: starts.append("quick"), name="quick", **options)
+    other = app.task(lambda: starts.append("other") or done.set(), name="other")
+    peek = Claimer.peek
+
+    def peek_late(claimer):
+        wait_for(lambda: not app.runs(task="quick", state="running"))
+        return peek(claimer)
+
+    monkeypatch.setattr("tocsin.engine.poll_timer.BUSY_POLL_SECONDS", 0)
+    monkeypatch.setattr(Claimer, "peek", peek_late)
+    with app:
+        holds.enqueue()
+        wait_for(lambda: starts)
+        app.pause(host="here")
+        app.enqueue_many(quick, [None] * 60)
+        other.options(priority=priority).enqueue()
+        app.resume(host="here")
+        assert done.wait(30)
+    assert starts.index("other") < 20

@@ -4,27 +4,25 @@ import time
 from collections import Counter, deque
 from collections.abc import Sequence
 from functools import partial
-from itertools import count
-from math import ceil, inf
-from typing import NamedTuple
+from math import inf
 
 from tocsin.engine.heartbeat import Heartbeat
 from tocsin.engine.lease import random_id
 from tocsin.engine.runner import Runner
+from tocsin.engine.sharing import Share, Sharing
 from tocsin.errors import StoreError
-from tocsin.model.queues import Served, slots_for
+from tocsin.model.queues import Served
 from tocsin.model.rows import DEFAULT_QUEUE, SECOND, RunRow
 from tocsin.ops import claims
 from tocsin.ops.claims import QueuePeek
 from tocsin.ops.finish import Completion
-from tocsin.ops.sources import ANY_NICENESS, Claimant, Source
+from tocsin.ops.sources import Claimant, Source
 from tocsin.ops.transactions import TransactionRunner
 from tocsin.rules.crashes import is_suspect, watch_seconds
 
 # How soon a worker learns of a limit that another program declares.
 LIMITS_SECONDS = 1.0
 UNCONFIRMED_SECONDS = 600
-MAX_REMEMBERED = 10_000
 
 
 class UnconfirmedClaims:
@@ -50,16 +48,8 @@ class UnconfirmedClaims:
         return runs
 
 
-class Share(NamedTuple):
-    """What one claim may take."""
-
-    source: Source
-    limit: int
-    max_niceness: int = ANY_NICENESS
-
-
 class Claimer:
-    """Chooses each claim's source: the most urgent, and among equals that of the queue with the fewest running."""
+    """Polls the queue for sources of runs, and claims from the one whose turn it is."""
 
     def __init__(
         self, transactions: TransactionRunner, heartbeat: Heartbeat, runner: Runner, queues: Served | None
@@ -73,9 +63,7 @@ class Claimer:
         self._runner = runner
         self._refreshed_at = -inf
         self._peek: QueuePeek | None = None
-        self._spent: set[int] = set()  # by `id`, the sources whose last claim came back short
-        self._turns: dict[object, int] = {}  # by queue and by source: the number of its latest claim
-        self._numbers = count(1)
+        self._sharing = Sharing(queues)
         self._last_queue = DEFAULT_QUEUE
         self._watched: dict[int, float] = {}  # by id: until when a running suspect keeps the next from starting
 
@@ -89,27 +77,15 @@ class Claimer:
 
     def peek(self) -> QueuePeek:
         self.refresh()
-        self._peek, self._spent = claims.peek(self._transactions, self._claimant()), set()
-        if len(self._turns) > MAX_REMEMBERED:
-            self._turns.clear()
+        self._peek = claims.peek(self._transactions, self._claimant())
         return self._peek
 
     def choose(self, room: int) -> Share | None:
         """From what the last poll found. None if it takes another poll to know."""
         sources = self._peek.sources if self._peek else []
         running = self._running() if len(sources) > 1 or self._who.queues else Counter[str]()
-        sources = [source for source in sources if slots_for(self._who.queues, source.queue) > running[source.queue]]
-
-        def turn(source: Source) -> tuple[int, ...]:
-            turns = self._turns.get(source.queue, 0), self._turns.get((source.queue, source.is_limited), 0)
-            return source.niceness, running[source.queue], *turns, source.queue_at
-
-        sources.sort(key=turn)
-        if not sources or id(first := sources[0]) in self._spent:
-            return None
-        equals = {source.queue for source in sources if source.niceness == first.niceness}
-        limit = min(ceil(room / len(equals)), slots_for(self._who.queues, first.queue) - running[first.queue])
-        return Share(first, int(limit), sources[1].niceness if len(sources) > 1 else ANY_NICENESS)
+        share = self._sharing.choose(sources, running, room)
+        return None if share is None or share.source.is_spent else share
 
     def guess(self, room: int, *, for_timer: bool) -> Share | None:
         """Where a run that has just come due, or been announced, most likely is."""
@@ -117,12 +93,12 @@ class Claimer:
         name = peek and (peek.next_queue if for_timer else self._last_queue)
         if not (peek and name and peek.plain_tasks) or self._heartbeat.catalog is not self.catalog:
             return None
-        limit = min(room, slots_for(self._who.queues, name) - (self._running()[name] if self._who.queues else 0))
+        limit = min(room, self._sharing.free_in(name, self._running() if self._who.queues else Counter()))
         return Share(Source(name, peek.plain_tasks, by_task=name in peek.crowded), int(limit)) if limit > 0 else None
 
     def claim(self, share: Share, timer_at: float, ahead_to: int | None) -> list[RunRow] | None:
         """With `ahead_to`, it returns at `timer_at`. None if it only throttled runs."""
-        (source, limit, max_niceness), who, token = share, self._claimant(), random_id()
+        (source, limit, max_niceness, *_), who, token = share, self._claimant(), random_id()
         try:
             if ahead_to is None:
                 promoting = time.monotonic() >= timer_at
@@ -134,10 +110,7 @@ class Claimer:
         except StoreError:
             self.unconfirmed.add(token)
             raise
-        self._turns[source.queue] = self._turns[source.queue, source.is_limited] = next(self._numbers)
-        if len(runs or ()) < limit:  # whatever it still has is less urgent than this claim allowed
-            source.niceness = min(max_niceness + 1, ANY_NICENESS)
-            self._spent.add(id(source))
+        self._sharing.note_claim(share, len(runs or ()))
         if runs and source.is_limited:
             lease = self._heartbeat.lease.row.lease / SECOND
             self._watched |= {run.id: time.monotonic() + watch_seconds(run, lease) for run in runs if is_suspect(run)}

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from tocsin.engine.attempt import Attempt, AttemptEnvironment
 from tocsin.engine.burst import Burst
-from tocsin.engine.claimer import Claimer, Share
+from tocsin.engine.claimer import Claimer
 from tocsin.engine.heartbeat import Heartbeat
 from tocsin.engine.pacing import Pacing
 from tocsin.engine.planner import Planner
@@ -14,6 +14,7 @@ from tocsin.engine.poll_timer import BUSY_POLL_SECONDS, PollTimer
 from tocsin.engine.recorder import Recorder
 from tocsin.engine.runner import Runner
 from tocsin.engine.service import Service, Wakeup
+from tocsin.engine.sharing import Share
 from tocsin.errors import BadInput, StoreError
 from tocsin.model.policy import load_policy
 from tocsin.model.rows import RunRow

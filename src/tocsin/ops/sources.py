@@ -41,6 +41,7 @@ class Source:
     by_task: bool = False  # see `Claim`
     niceness: int = 0  # of its most urgent run
     queue_at: int = 0
+    is_spent: bool = False  # a claim has come back short since the poll
 
 
 @lru_cache(maxsize=64)
