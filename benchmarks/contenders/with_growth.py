@@ -225,7 +225,10 @@ def daily_jobs(url, jobs=1_000_000):
     started = seconds(app.start)
     planned = seconds(lambda: wait_until(lambda: cpu_share(2) < 25))
     listed = seconds(lambda: app.jobs(limit=100))
-    steady = f"then {cpu_share(10):.1f}% of a core for their {jobs / 86400:.1f} runs a second, and {_memory():.0f} MB"
+    time.sleep(-time.time() % 60 + 15)  # the jobs are due on whole minutes
+    steady = f"then {cpu_share(10):.1f}% of a core while idle, and {_memory():.0f} MB"
+    app.stop()
+    steady += f"; started again in {seconds(app.start):.2f} s"
     app.stop()
     return (
         f"{jobs:,} daily jobs: added in {added:.0f} s, started in {started:.2f} s, all planned in {planned:.0f} s, "

@@ -7,6 +7,9 @@ from importlib.resources import files
 
 import pytest
 
+from tests.support import wait_for
+from tocsin import Cron
+
 PROGRAM = """
 import sys
 from datetime import UTC
@@ -39,6 +42,20 @@ def start(store, tmp_path):
 def test_a_planned_run_moves_with_its_zone(start):
     assert start("Europe/Paris", "05T00:00") == []
     assert start("UTC", "05T01:00", "05T06:00", "05T07:00") == ["05T07:00"]
+
+
+@pytest.mark.parametrize("database", ["sqlite"])
+@pytest.mark.parametrize("is_live", [False, True])
+def test_planned_runs_are_checked_page_by_page(app, engine, monkeypatch, is_live):
+    monkeypatch.setattr("tocsin.ops.replanning.PAGE", 2)
+    app.task(lambda: None, name="wake")
+    for number in range(5):
+        app.add_job(f"wake-{number}", "wake", Cron("0 7 * * *", tz="Europe/Paris"))
+    with engine.begin() as conn:  # as if by other rules
+        conn.exec_driver_sql("UPDATE tocsin_queue SET scheduled_for = scheduled_for + 3600000000")
+    assert {run.scheduled_for.hour for run in app.runs()} == {7}
+    app.start() if is_live else app.tick()
+    wait_for(lambda: [run.scheduled_for.hour for run in app.runs()] == [6] * 5)
 
 
 @pytest.mark.parametrize("database", ["sqlite"], indirect=True)

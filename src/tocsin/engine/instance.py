@@ -25,6 +25,7 @@ from tocsin.engine.pacing import Pacing
 from tocsin.engine.planner import Planner
 from tocsin.engine.pruner import Pruner
 from tocsin.engine.recorder import Recorder
+from tocsin.engine.replanner import Replanner
 from tocsin.engine.reports import ReportWriter
 from tocsin.engine.rescuer import Rescuer
 from tocsin.engine.runner import Runner
@@ -109,6 +110,7 @@ class Instance:
         )
         self.rescuer = Rescuer(transactions, lease.row.id)
         self._pruner = Pruner(transactions, micros(settings.retention))
+        self.replanner = Replanner(transactions)
         self._vacuum = Vacuum(transactions)
         self._listener = Listener(transactions.bus or transactions.store, self._on_remote_hint)
         intake = (self.dispatcher, self.planner, self.rescuer, self._pruner, self._listener, self._monitor)
@@ -148,6 +150,8 @@ class Instance:
             self._start(self._monitor)
         if self._settings.plan or self._settings.work:
             self._start(self.planner)
+        if self._settings.plan:
+            self._start(self.replanner)
         if self._settings.work:
             self._start(self.recorder, self._bulky_recorder, self.dispatcher, self._vacuum)
 

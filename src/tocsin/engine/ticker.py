@@ -44,6 +44,9 @@ class Ticker:
     def __enter__(self) -> Self:
         self._stop_the_clock()
         self._instance.open(starting=self._starting)
+        with self._instance.shutdown.on_error():
+            while self._starting and self._settings.plan and not self._instance.replanner.stopped.is_set():
+                self._instance.replanner.step()
         return self
 
     def __exit__(self, *error: object) -> None:

@@ -13,11 +13,11 @@ class Planned(NamedTuple):
     schedule: str
     tz: str
     origin: int
-    at: int
+    at: int | None
 
 
-def by_outside_rules(db: Session) -> list[Planned]:
-    """The next planned occurrence of each job whose schedule has a zone or a country."""
+def by_outside_rules(db: Session, after: str, limit: int) -> list[Planned]:
+    """The next planned occurrence of each job whose schedule has a zone or a country, by name."""
     first = select(func.min(queue.c.scheduled_for)).where(
         queue.c.namespace == jobs.c.namespace,
         queue.c.job == jobs.c.name,
@@ -26,8 +26,9 @@ def by_outside_rules(db: Session) -> list[Planned]:
     )
     query = select(jobs.c.name, jobs.c.schedule, jobs.c.tz, jobs.c.origin, first.scalar_subquery()).where(
         db.ours(jobs),
+        jobs.c.name > after,
         jobs.c.state == "active",
         jobs.c.is_local == 0,
         or_(jobs.c.tz != "UTC", jobs.c.schedule.contains('"country"'), jobs.c.schedule.contains('"any_of"')),
     )
-    return [row for row in db.load(Planned, query) if row.at is not None]
+    return db.load(Planned, query.order_by(jobs.c.name).limit(limit))
