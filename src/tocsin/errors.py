@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-from traceback import format_exception_only
+from traceback import TracebackException
 
 EXIT_ON_FAILURE = 75  # EX_TEMPFAIL: the exit code after a task with `exit_on_failure` has failed
 _MOST_LISTED = 120  # enough for any list of our own words; users' names may be thousands
@@ -90,6 +90,7 @@ def summary(error: BaseException) -> str:
     """One line for an exception, even one whose `__str__` fails."""
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
+    lines = TracebackException(type(error), error, None, limit=0).format_exception_only()  # reads no module's source
     # A SyntaxError's first lines, which are indented, only show the place.
-    text = next(line for line in format_exception_only(error) if not line.startswith(" "))
+    text = next(line for line in lines if not line.startswith(" "))
     return text.strip().partition("\n")[0].removeprefix(f"{__name__}.")[:500]

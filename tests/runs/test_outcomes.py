@@ -2,10 +2,12 @@
 
 import asyncio
 import contextvars
+import logging
 import sys
 import threading
 from dataclasses import make_dataclass
 from datetime import date, timedelta
+from types import SimpleNamespace
 
 import pytest
 from pydantic import BaseModel
@@ -305,3 +307,18 @@ def test_a_job_overrides_the_policy_of_its_task(memory, clock):
 def test_a_dataclass_result_may_hold_what_an_argument_may(memory):
     memory.task(lambda: make_dataclass("Report", ["day"])(date(2027, 1, 4)), name="work").enqueue()
     assert memory.tick()[0].result == {"day": "2027-01-04"}
+
+
+def test_a_run_ends_though_its_traceback_cannot_be_shown(make_app, clock):
+    def get_source(_name):
+        raise RuntimeError("no source")
+
+    app, module = (
+        make_app("memory", clock=clock),
+        {"__name__": "odd", "__loader__": SimpleNamespace(get_source=get_source)},
+    )
+    exec(compile("def work(): raise KeyError('sku')", "odd.py", "exec"), module)
+    app.task(module["work"], name="work", retry=1).enqueue()
+    logging.getLogger("tocsin").setLevel(logging.CRITICAL)  # pytest would fail to show it too
+    [run] = app.tick()
+    assert run.state == "failed" and "sku" in run.errors[0] and "no source" in run.errors[0]

@@ -164,8 +164,8 @@ def test_a_calendar_event_as_it_is_pasted():
 def by_celery(fields, zone):
     app, now = Celery(set_as_current=False), START
     app.conf.timezone = zone
-    entry = crontab(**fields, app=app, nowfun=lambda: now)
-    return [now := now + entry.remaining_estimate(now) for _ in range(100)]
+    entry = crontab(**fields, app=app, nowfun=lambda: now.astimezone(app.timezone))  # as beat gives it
+    return [now := now + entry.remaining_estimate(entry.now()) for _ in range(100)]
 
 
 @pytest.mark.parametrize(

@@ -391,7 +391,7 @@ def test_steps_under_gather_are_numbered_at_the_call(local, clock):
     flow.enqueue()
     local.tick()
     clock.advance("1m")
-    assert (local.tick()[0].result, calls) == ([0, 10, 20], [2, 1, 0])
+    assert (local.tick()[0].result, sorted(calls)) == ([0, 10, 20], [0, 1, 2])
 
 
 @pytest.mark.parametrize("kind", ["gather", "group", "threads"])

@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Iterator
 from types import TracebackType
 
+from tocsin.errors import summary
 from tocsin.rules.outcomes import shortened
 
 
@@ -11,7 +12,10 @@ def traceback_text(error: BaseException) -> str:
     """It also takes those frames off the exception, so that the log and error trackers show the same."""
     for each, _ in chain(error):
         _prune(each)
-    return shortened("".join(traceback.format_exception(error)))
+    try:
+        return shortened("".join(traceback.format_exception(error)))
+    except Exception as failure:  # it runs the loaders of the handler's modules, and the run must end all the same
+        return f"{summary(error)}\nIts traceback could not be shown: {summary(failure)}\n"
 
 
 def chain(error: BaseException | None, is_cause: bool = False, depth: int = 20) -> Iterator[tuple[BaseException, bool]]:

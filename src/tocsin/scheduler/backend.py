@@ -18,6 +18,7 @@ from tocsin.store.clock import Clock
 from tocsin.store.framework import Framework
 
 if TYPE_CHECKING:
+    from tocsin.ops.transactions import TransactionRunner
     from tocsin.ops.unit_of_work import UnitOfWork
     from tocsin.store.database import Store
     from tocsin.store.location import Location
@@ -38,13 +39,13 @@ class Backend:
     sandbox: "Location | None" = None  # in place of the configured store, with a namespace of its own and no bus
     has_ticked: bool = False
     will_start: bool = False
-    _transactions: "ops.transactions.TransactionRunner | None" = None
+    _transactions: "TransactionRunner | None" = None
     _published: Catalog | None = None
     _framework: Framework | None = None  # that of the open store
     _is_lent: bool = False  # whether that is a `LentStore`
 
     @property
-    def transactions(self) -> "ops.transactions.TransactionRunner":
+    def transactions(self) -> "TransactionRunner":
         if self._framework and self._transactions and self._framework.is_testing != self._is_lent:
             self.reset()
         if self._transactions is None:
@@ -80,7 +81,7 @@ class Backend:
         """The settings have changed, so the next use opens the store that they now name."""
         self._transactions = self._published = None
 
-    def _open(self) -> "ops.transactions.TransactionRunner":
+    def _open(self) -> "TransactionRunner":
         from tocsin.store.database import Store
         from tocsin.store.lent import LentStore
         from tocsin.store.location import Location
