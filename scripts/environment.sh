@@ -6,7 +6,7 @@ unset PYTHONDONTWRITEBYTECODE
 supported='import sys; sys.exit(sys.version_info < (3, 11))'
 
 find_python() {
-    for python in ${PYTHON:+"$PYTHON"} python3 python3.14 python3.13 python3.12 python3.11 python; do
+    for python in ${PYTHON:+"$PYTHON"} python3 python3.15 python3.14 python3.13 python3.12 python3.11 python; do
         if "$python" -c "$supported" 2>/dev/null; then
             echo "$python"
             return

@@ -341,3 +341,21 @@ def test_quick_runs_leave_the_slots_that_they_do_not_use_to_others(store, make_a
         app.resume(host="here")
         assert done.wait(30)
     assert starts.index("other") < 20
+
+
+def test_an_earlier_claim_does_not_cost_a_queue_its_priority(make_app, clock, monkeypatch):
+    monkeypatch.setattr("tocsin.engine.poll_timer.BUSY_POLL_SECONDS", 0)  # as after a slow claim
+    app, starts, free = make_app("memory", clock=clock, slots=4, grace=0), [], threading.Event()
+    urgent = app.task(lambda: starts.append("urgent") or free.wait(30), name="urgent", queue="urgent", priority=5)
+    slack = app.task(lambda: starts.append("slack") or free.wait(30), name="slack")
+    free.set()
+    first = urgent.enqueue()
+    with app:
+        app.wait(first, 30)
+        free.clear()
+        for task in slack, urgent:
+            app.enqueue_many(task, [None] * 4, delay="1m")
+        clock.advance("1m")
+        wait_for(lambda: len(starts) == 5)
+        assert starts == ["urgent"] * 5
+        free.set()

@@ -32,6 +32,7 @@ class Sharing:
     def __init__(self, queues: Served | None) -> None:
         self._queues = queues
         self._round: dict[tuple[str, bool], int] = {}  # by source that has had a turn: how urgent it still counts as
+        self._members: set[tuple[str, bool]] = set()  # the sources that were waiting when the round began
         self._left = 0  # of the round's slots
         self._turns: dict[object, int] = {}  # by queue and by source: the number of its latest claim
         self._numbers = count(1)
@@ -44,11 +45,11 @@ class Sharing:
             return niceness, key in self._round, running[queue], *turns, source.queue_at
 
         sources = sorted((each for each in sources if self.free_in(each.queue, running) > 0), key=turn)
+        if not (self._round and sources and _key(sources[0]) in self._members - self._round.keys()):
+            self._round, self._members = {}, set(map(_key, sources))
+            sources.sort(key=turn)
         if not sources:
             return None
-        if len(sources) == 1 or _key(sources[0]) in self._round:
-            self._round.clear()
-            sources.sort(key=turn)
         first, nicenesses = sources[0], [turn(source)[0] for source in sources]
         room, free = min(room, self._left) if self._round else room, self.free_in(first.queue, running)
         equals = {source.queue for source in sources[: nicenesses.count(nicenesses[0])]}
