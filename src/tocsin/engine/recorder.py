@@ -10,6 +10,7 @@ from tocsin.engine.service import Service
 from tocsin.errors import summary
 from tocsin.ops import finish
 from tocsin.ops.finish import Completion
+from tocsin.ops.refusals import MAX_REFUSALS, is_refusal
 from tocsin.ops.transactions import TransactionRunner
 from tocsin.rules.outcomes import Outcome
 
@@ -17,7 +18,6 @@ BATCH = 1000
 BULKY_RESULT_SIZE = 10_000
 IDLE_SECONDS = 60.0
 POSTPONED_SECONDS = 0.02
-MAX_REFUSALS = 3
 
 
 def is_bulky(completion: Completion) -> bool:
@@ -44,7 +44,7 @@ class Recorder(Service):
         self._for_bulky = for_bulky  # stores large maps and logs, so that they delay no other outcome
         self._waiting: deque[Completion] = deque()
         self._unrecorded: set[int] = set()  # by `id`, until they are safely written
-        self._refusals: Counter[int] = Counter()  # by `id`, for the completions whose write has failed
+        self._refusals: Counter[int] = Counter()  # by `id`, for the completions that were refused: how often in a row
 
     def submit(self, completion: Completion) -> None:
         if self._for_bulky and (is_bulky(completion) or self._reports.is_bulky(completion.run)):
@@ -75,7 +75,7 @@ class Recorder(Service):
                 self._reports.write_last([each.run for each in batch])
                 return
             except Exception as error:
-                if not finish.takes_writes(self._transactions):
+                if not is_refusal(self._transactions.store, error):
                     raise
                 if refusals == MAX_REFUSALS:
                     log.warning("the last of a run's log or progress could not be stored: %s", summary(error))
@@ -85,7 +85,8 @@ class Recorder(Service):
         try:
             return self._record(batch, batch)
         except Exception as error:
-            if not finish.takes_writes(self._transactions):
+            if not is_refusal(self._transactions.store, error):
+                self._refusals.clear()
                 raise
             if len(batch) > 1:
                 return self._write(batch[: len(batch) // 2]) + self._write(batch[len(batch) // 2 :])

@@ -11,14 +11,14 @@ from tocsin._util.threads import ThreadPool
 from tocsin.errors import ClaimLost, StoreError
 from tocsin.model.rows import RunRow
 from tocsin.model.steps import ChildCall, StepRow
-from tocsin.ops import children, finish, messages, steps
+from tocsin.ops import children, messages, steps
+from tocsin.ops.refusals import MAX_REFUSALS, is_refusal
 from tocsin.ops.transactions import TransactionRunner
 from tocsin.ops.upgrading import require_finished
 from tocsin.store.lent import LentStore
 
 T = TypeVar("T")
 BATCH = 500
-MAX_REFUSALS = 3
 RETRY_SECONDS = 0.2
 
 
@@ -101,8 +101,8 @@ class StepStore:
         while True:
             try:
                 return call()
-            except StoreError:
-                refusals += finish.takes_writes(self._transactions)
+            except StoreError as error:
+                refusals = refusals + 1 if is_refusal(self._store, error) else 0
                 if refusals >= MAX_REFUSALS or self._is_stopped():
                     raise
             time.sleep(RETRY_SECONDS)

@@ -1,11 +1,10 @@
 """Recording how attempts ended. Every write here is fenced by the claim's token (G5)."""
 
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from tocsin._util.digests import digest
-from tocsin.errors import ClaimLost, StoreError
+from tocsin.errors import ClaimLost
 from tocsin.model.policy import Policy
 from tocsin.model.rows import AWAITING, CANCELLED, FAILED, SUCCEEDED, RunRow
 from tocsin.ops import declarations, output_alerts, pipes, steps
@@ -17,7 +16,7 @@ from tocsin.ops.upgrading import refusal
 from tocsin.rules import jobs as job_rules
 from tocsin.rules import outcomes
 from tocsin.rules.outcomes import Outcome
-from tocsin.store import named_locks, queue
+from tocsin.store import queue
 from tocsin.store.claiming.base import Success
 from tocsin.store.session import Session
 
@@ -167,10 +166,3 @@ def save(db: Session, run: RunRow, checkpoint: str | None) -> None:
 def current_claims(transactions: TransactionRunner, ids: Sequence[int]) -> dict[int, tuple[int | None, int]]:
     """For runs that are going: each one's token, and whether someone asked to cancel it."""
     return transactions.store.read(lambda db: queue.claims(db, ids))
-
-
-def takes_writes(transactions: TransactionRunner) -> bool:
-    with suppress(StoreError):
-        transactions.store.write(lambda db: named_locks.put(db, "probe", str(db.now())))
-        return True
-    return False

@@ -26,6 +26,12 @@ def is_outage(location: Location, error: BaseException) -> bool:
     return bool(kinds & {"OperationalError", "InterfaceError"}) or location.dialect.is_read_only(cause)
 
 
+def is_transient(location: Location, error: BaseException) -> bool:
+    """Whether the store's own state is the cause, so that the same write will pass once that is mended."""
+    cause, dialect = cause_of(error.__context__ or error), location.dialect
+    return dialect.lacks_resources(cause) or dialect.is_contention(cause) or dialect.is_read_only(cause)
+
+
 def failure(location: Location, error: BaseException, advice: str = "") -> StoreError:
     """Without the detail, in which PostgreSQL quotes the row."""
     cause = " ".join(location.scrub(str(cause_of(error))).partition("\nDETAIL")[0].split())[:500]

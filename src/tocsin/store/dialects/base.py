@@ -47,6 +47,10 @@ class Dialect(ABC):
         """Whether a write was refused in a way that a new connection may not meet, as after a failover."""
 
     @abstractmethod
+    def lacks_resources(self, error: BaseException) -> bool:
+        """Whether it is short of disk or memory, or its disk fails. Smaller writes may pass all the while."""
+
+    @abstractmethod
     def migration_lock(self, conn: Connection) -> AbstractContextManager[object]: ...
 
     @abstractmethod

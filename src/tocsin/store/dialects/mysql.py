@@ -16,6 +16,8 @@ from tocsin.store.dialects.sql import query
 
 _CHANGED_SINCE_SNAPSHOT, _LOCK_WAIT_TIMEOUT, _DEADLOCK = 1020, 1205, 1213
 _READ_ONLY = (1290, 1792, 1836)  # by the server's option, the session's, or the mode of InnoDB
+_NO_DISK = (3, 1021, 1026, 1030, 1114, 1180)  # for a file, a table, the storage engine or a commit
+_NO_MEMORY = (1037, 1041, 1206)
 
 
 def _dotted(version: Sequence[object]) -> str:
@@ -94,6 +96,9 @@ class MySQL(Server):
 
     def is_read_only(self, error: BaseException) -> bool:
         return bool(error.args) and error.args[0] in _READ_ONLY
+
+    def lacks_resources(self, error: BaseException) -> bool:
+        return bool(error.args) and error.args[0] in (*_NO_DISK, *_NO_MEMORY)
 
     @contextmanager
     def migration_lock(self, conn: Connection) -> Iterator[None]:

@@ -14,7 +14,7 @@ from tocsin._util.log import log
 from tocsin.store.claiming.postgres import PostgreSQLClaiming
 from tocsin.store.dialects import postgres_options
 from tocsin.store.dialects.batches import Shape, Values, factored, on_conflict_update
-from tocsin.store.dialects.postgres_prepared import FORGOTTEN, ON_REQUEST, execute_prepared
+from tocsin.store.dialects.postgres_prepared import FORGOTTEN, ON_REQUEST, execute_prepared, sqlstate
 from tocsin.store.dialects.server import Place, Server
 from tocsin.store.dialects.sql import driver_of, execute_raw, query
 
@@ -35,10 +35,6 @@ _PLACE = """SELECT CAST(current_database() AS text), CAST(CAST(to_regclass('tocs
     CASE WHEN NOT pg_is_in_recovery() THEN CAST(extract(epoch FROM pg_postmaster_start_time()) AS text) END"""
 _STALE = "could not serialize access, as another transaction has stored that name since this one began"
 _CHECK_LISTENER_SECONDS = 15
-
-
-def _sqlstate(error: BaseException) -> str | None:
-    return getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)  # the second is psycopg2's
 
 
 def _ignore(_notice: object) -> None:
@@ -121,10 +117,13 @@ class PostgreSQL(Server):
         )
 
     def is_contention(self, error: BaseException) -> bool:
-        return _sqlstate(error) in ("40001", "40P01", FORGOTTEN)
+        return sqlstate(error) in ("40001", "40P01", FORGOTTEN)
 
     def is_read_only(self, error: BaseException) -> bool:
-        return _sqlstate(error) == "25006"
+        return sqlstate(error) == "25006"
+
+    def lacks_resources(self, error: BaseException) -> bool:
+        return sqlstate(error).startswith(("53", "58"))
 
     @contextmanager
     def migration_lock(self, conn: Connection) -> Iterator[None]:

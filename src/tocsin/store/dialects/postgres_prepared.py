@@ -38,6 +38,10 @@ def by_name(conn: Connection, name: str, sql: str) -> str:
     return calls[name]
 
 
+def sqlstate(error: BaseException) -> str:
+    return getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or ""  # the second is psycopg2's
+
+
 def note_error(conn: Connection, error: Exception) -> None:
-    if getattr(error, "sqlstate", None) == FORGOTTEN:
+    if sqlstate(error) == FORGOTTEN:
         conn.invalidate()  # which of them it has now is not known

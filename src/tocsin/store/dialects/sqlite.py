@@ -75,6 +75,10 @@ def _compiled(query: Query) -> tuple[str, dict[str, Any]]:
     return str(compiled), dict(compiled.params)
 
 
+def _primary_code(error: BaseException) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
 class SQLite(Dialect):
     driver = "sqlite+pysqlite"
     claiming = SQLiteClaiming()
@@ -102,10 +106,13 @@ class SQLite(Dialect):
         driver_of(conn).execute("BEGIN IMMEDIATE")
 
     def is_contention(self, error: BaseException) -> bool:
-        return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+        return _primary_code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
 
     def is_read_only(self, error: BaseException) -> bool:
-        return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_READONLY
+        return _primary_code(error) == sqlite3.SQLITE_READONLY
+
+    def lacks_resources(self, error: BaseException) -> bool:
+        return _primary_code(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
 
     def migration_lock(self, conn: Connection) -> AbstractContextManager[object]:
         return nullcontext()
