@@ -162,10 +162,11 @@ def test_a_callers_old_snapshot_neither_doubles_a_timer_nor_leaves_one_behind(st
 
 
 @pytest.mark.parametrize("database", ["sqlite"])
-def test_json_of_the_wrong_shape_counts_as_damaged(stored_bench, engine):
+@pytest.mark.parametrize("stats", ["7", '{"runs": "many"}'])
+def test_json_of_the_wrong_shape_counts_as_damaged(stored_bench, engine, stats):
     stored_bench.add()
     with engine.begin() as connection:
-        connection.execute(text("UPDATE tocsin_jobs SET stats = '7', facts = '[]'"))
+        connection.execute(text("UPDATE tocsin_jobs SET stats = :stats, facts = '[]'"), {"stats": stats})
     stored_bench.tick(1)
     assert stored_bench.job.state == "active"
     assert stored_bench.app.stats("job").runs == 1

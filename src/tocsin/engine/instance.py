@@ -139,6 +139,8 @@ class Instance:
         with self.shutdown.on_error():
             self.events.start()
             self._start(self.heartbeat)
+            if starting and self._settings.plan:
+                self.replanner.step()
             if self._settings.work:
                 self._start(self._watchdog, CancellationPoller(self.transactions, self.runner))
 
@@ -150,7 +152,7 @@ class Instance:
             self._start(self._monitor)
         if self._settings.plan or self._settings.work:
             self._start(self.planner)
-        if self._settings.plan:
+        if self._settings.plan and not self.replanner.stopped.is_set():
             self._start(self.replanner)
         if self._settings.work:
             self._start(self.recorder, self._bulky_recorder, self.dispatcher, self._vacuum)

@@ -10,7 +10,7 @@ BETWEEN_PAGES_SECONDS = 0.05
 
 
 class Replanner(Service):
-    """It stops when it is through. Joining checks the first page, which for most stores is all."""
+    """It stops when it is through. The first page, which for most stores is all, is checked before any run starts."""
 
     def __init__(self, transactions: TransactionRunner) -> None:
         super().__init__()

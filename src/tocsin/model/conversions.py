@@ -49,7 +49,7 @@ def run_record(row: RunRow) -> Run:
         task=row.task,
         args=loads(row.args),
         state="pending" if row.state in PENDING else row.state,
-        reason=row.reason if row.state != RUNNING else CANCELLING if row.cancelling else None,
+        reason=_reason(row),
         scheduled_for=from_micros(row.scheduled_for),
         due_at=from_micros(row.due_at),
         started_at=_instant(row.started_at),
@@ -72,9 +72,13 @@ def run_record(row: RunRow) -> Run:
         question=question_of(row) if row.state == AWAITING else None,
         starts=[] if row.host is None else starts_of(row),
     )
-    if row.state == FOLLOWING:
-        vars(record)["reason"] = f"follows run {notes.get('follows')}, which holds its key"
     return record
+
+
+def _reason(row: RunRow) -> str | None:
+    if row.state == RUNNING:
+        return CANCELLING if row.cancelling else None
+    return f"follows run {row.notes.get('follows')}, which holds its key" if row.state == FOLLOWING else row.reason
 
 
 def batch_records(rows: Sequence[RunRow]) -> list[Run]:
@@ -116,7 +120,7 @@ def job_record(row: JobRow) -> Job:
 
 
 def stats_record(job: JobRow, last_run: RunRow | None) -> Stats:
-    totals = loads(job.stats, {})
+    totals = job.totals
     runs = totals.get("runs", 0)
     return Stats(
         runs=runs,
@@ -124,9 +128,9 @@ def stats_record(job: JobRow, last_run: RunRow | None) -> Stats:
         skips=totals.get("skips", 0),
         last_run=run_record(last_run) if last_run else None,
         last_error=totals.get("last_error"),
-        last_duration=timedelta(microseconds=totals["last_duration"]) if runs else None,
-        mean_duration=timedelta(microseconds=totals["total_duration"] / runs) if runs else None,
-        max_duration=timedelta(microseconds=totals["max_duration"]) if runs else None,
+        last_duration=timedelta(microseconds=totals.get("last_duration", 0)) if runs else None,
+        mean_duration=timedelta(microseconds=totals.get("total_duration", 0) / runs) if runs else None,
+        max_duration=timedelta(microseconds=totals.get("max_duration", 0)) if runs else None,
     )
 
 

@@ -202,6 +202,9 @@ class JobNotes(TypedDict, total=False):
     alerted: bool | None  # its trouble was told, and its recovery has yet to be
 
 
+_TEXT_TOTALS = ("last_error", "last_skip")
+
+
 @dataclass(slots=True)
 class JobRow:
     name: str
@@ -241,6 +244,11 @@ class JobRow:
 
     def note(self, **changes: Unpack[JobNotes]) -> None:
         self.notes_json = with_notes(self.notes_json, changes)
+
+    @property
+    def totals(self) -> dict[str, Any]:
+        """Its `stats`, less any count that is damaged."""
+        return {key: each for key, each in loads(self.stats, {}).items() if type(each) is int or key in _TEXT_TOTALS}
 
     @property
     def floor(self) -> int:

@@ -6,7 +6,6 @@ from tocsin.model.definitions import Manifest
 from tocsin.model.policy import load_policy
 from tocsin.model.rows import GONE, InstanceRow, dumps
 from tocsin.ops import jobs as job_ops
-from tocsin.ops import replanning
 from tocsin.ops.declarations import manifest_key, manifest_of, reconcile
 from tocsin.ops.transactions import TransactionRunner
 from tocsin.ops.unit_of_work import UnitOfWork
@@ -30,7 +29,6 @@ def join(work: UnitOfWork, instance: InstanceRow, manifest: Manifest, *, startin
     edited = earlier.keys() ^ manifest.jobs.keys() if earlier else ()
     reconcile(work, instance, manifest, edited)
     if starting and instance.plans:
-        work.lock_jobs(replanning.moved(work.db)[0])
         names = [name for name, job in manifest.jobs.items() if load_policy("{}", job.policy).run_on_start]
         work.lock_jobs(names)
         for name in names:

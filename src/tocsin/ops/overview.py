@@ -48,7 +48,7 @@ class JobView:
         self.stats: Stats = stats_record(self.row, None)
         self.is_active = self.row.state == "active"
         self.failures_in_a_row = self.row.failures_in_a_row
-        self.last_failed: int | None = loads(self.row.stats, {}).get("last_failed")
+        self.last_failed: int | None = self.row.totals.get("last_failed")
 
     @property
     def condition(self) -> str:
@@ -184,7 +184,7 @@ def attention(db: Session, since: int, limit: int) -> Attention:
 
 def job_metrics(db: Session, limit: int) -> list[JobMetrics]:
     found, running = up_to_date(db, lambda: first_jobs(db, limit)), running_since(db)
-    successes = {job.name: loads(job.stats, {}).get("last_success") for job in found}
+    successes = {job.name: job.totals.get("last_success") for job in found}
     # Release 1.0 did not note the last success, but the last run may be one.
     last_runs = runs.finished(db, [job.last_run for job in found if job.last_run and not successes[job.name]])
     successes |= {run.job: run.finished_at for run in last_runs if run.job and run.state == SUCCEEDED}

@@ -8,7 +8,7 @@ from tocsin.model.facts import Facts
 from tocsin.model.findings import Finding
 from tocsin.model.overrides import overrides_of
 from tocsin.model.pauses import Terms
-from tocsin.model.rows import DAY, FAILED, SECOND, JobRow, RunRow, loads
+from tocsin.model.rows import DAY, FAILED, SECOND, JobRow, RunRow
 from tocsin.rules.jobs import AUTOMATIC, ENDED
 from tocsin.rules.overlap import why_turn_is_kept
 from tocsin.rules.troubles import KEEPS_SKIPPING, RETRYING, SKIPS_TO_WARN, is_slow
@@ -53,7 +53,7 @@ def _problems(job: JobRow, facts: Facts) -> Iterator[tuple[str, str]]:
 
 
 def _warnings(job: JobRow, facts: Facts) -> Iterator[tuple[str, str]]:
-    name, totals, trouble = quote(job.name), loads(job.stats, {}), job.trouble or 0
+    name, totals, trouble = quote(job.name), job.totals, job.trouble or 0
     # Pausing one job is routine, so it is worth a word only if no person did it, or if this job is asked about.
     if job.state == "paused" and (AUTOMATIC in (job.notes.get("holds") or ()) or facts.only_job):
         yield "job_paused", f"is paused ({_short(job.reason)}): `tocsin resume {name}` lifts that"
@@ -67,7 +67,7 @@ def _warnings(job: JobRow, facts: Facts) -> Iterator[tuple[str, str]]:
     if trouble & KEEPS_SKIPPING and job.state == "active":
         skips = totals.get("skips_in_a_row", 0)
         what = f"has skipped its last {skips:,}" if skips >= SKIPS_TO_WARN else "keeps skipping"
-        yield "job_skipping", f"{what} occurrences, as {_WHY_SKIPPED.get(totals.get('last_skip'), 'its runs show')}"
+        yield "job_skipping", f"{what} occurrences, as {_WHY_SKIPPED.get(totals.get('last_skip', ''), 'its runs show')}"
 
 
 def _overrides(job: JobRow) -> Iterator[tuple[str, str]]:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from operator import attrgetter
 
 from tocsin.model.definitions import stored_schedule
+from tocsin.model.hosts import host_of
 from tocsin.model.policy import RUN_OPTIONS, Policy
 from tocsin.model.rows import BLOCKED, DAWN, MINUTE, NEVER, SUCCEEDED, TIMED, JobRow, RunRow
 from tocsin.rules import jobs, planning
@@ -39,9 +40,9 @@ def is_plain(job: JobRow, policy: Policy) -> bool:
 def likeness(job: JobRow, success: RunRow) -> object:
     """Equal for plain jobs whose reviews would come out the same, where each has only that success to count."""
     # A run that lasted into the next occurrence has a say in why that was skipped.
-    if (success.finished_at or 0) > (success.review_by or DAWN) or '"jitter"' in job.policy or "@" in job.name:
-        return job.name
-    if not is_on_schedule(success):  # it does not move the cursor, so the job's age matters
+    is_long = (success.finished_at or 0) > (success.review_by or DAWN)
+    depends_on_name = '"jitter"' in job.policy or host_of(job.name, job.policy)
+    if is_long or depends_on_name or not is_on_schedule(success):  # a run off the schedule does not move the cursor
         return job.name
     is_new = max(job.origin, job.since or DAWN) + MINUTE >= success.scheduled_for
     age = (job.origin, job.since) if is_new or _counts_from_origin(job.schedule) else None

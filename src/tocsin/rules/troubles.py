@@ -6,7 +6,7 @@ from typing import Any
 from tocsin._util.times import format_duration, in_utc, micros
 from tocsin.model.overrides import overrides_of
 from tocsin.model.policy import Policy
-from tocsin.model.rows import DAWN, RUNNING, SKIPPED, SUCCEEDED, UNFINISHED, JobRow, RunRow, loads
+from tocsin.model.rows import DAWN, RUNNING, SKIPPED, SUCCEEDED, UNFINISHED, JobRow, RunRow
 from tocsin.rules.snapshot import JobSnapshot, is_marked
 
 # The flags in `JobRow.trouble`.
@@ -67,7 +67,7 @@ def watch_deadline(snapshot: JobSnapshot) -> None:
     if successes and unmet is not None and unmet + span < min(successes):  # no review came in between
         _tell_late(snapshot, unmet, within)
     if successes or unmet is None or (unmet > snapshot.now and snapshot.timeline):  # a coming one may have moved
-        after = max(snapshot.first_floor, loads(job.stats, {}).get("last_success", DAWN))
+        after = max(snapshot.first_floor, job.totals.get("last_success", DAWN))
         times = [run.scheduled_for for run in owed if run.started_at is not None or not (successes or unmet)]
         coming = snapshot.timeline.next_to_run(after) if snapshot.timeline else None
         unmet = min(times if coming is None else [coming, *times], default=None)

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Select, exists, func, select
 from tocsin.model.rows import SUCCEEDED
 from tocsin.store.queue import lock
 from tocsin.store.session import Session
-from tocsin.store.snapshots import as_committed, may_be_stale
+from tocsin.store.snapshots import as_committed, current_ids, may_be_stale
 from tocsin.store.tables import history, queue
 
 MIB = 2**20
@@ -33,7 +33,7 @@ def has_unfinished_members(db: Session, source: int, gather: int) -> bool:
 
 def unfinished_members(db: Session, source: int, gather: int) -> list[int]:
     """To be locked, which leaves out any that has finished since the snapshot."""
-    return sorted(db.current_ids(lambda each: each.rows(_unfinished_members(source, gather))))
+    return sorted(current_ids(db, lambda each: each.rows(_unfinished_members(source, gather))))
 
 
 def _unfinished_members(source: int, gather: int) -> Select[Any]:

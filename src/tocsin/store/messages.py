@@ -6,6 +6,7 @@ from sqlalchemy import Select, delete, literal_column, select, update
 
 from tocsin.model.steps import MessageRow
 from tocsin.store.session import Session, chunks
+from tocsin.store.snapshots import current_ids
 from tocsin.store.tables import messages
 
 
@@ -15,7 +16,7 @@ def add(db: Session, message: MessageRow) -> None:
 
 def has_key(db: Session, topic: str, key: str) -> bool:
     same = db.ours(messages), messages.c.dedupe_key == key, messages.c.topic == topic
-    return bool(db.current_ids(lambda each: each.rows(select(messages.c.id).where(*same))))
+    return bool(current_ids(db, lambda each: each.rows(select(messages.c.id).where(*same))))
 
 
 def new(db: Session, after: int, limit: int) -> list[tuple[int, str]]:

@@ -10,6 +10,7 @@ from sqlalchemy import BigInteger, bindparam, delete, select, text, update
 from tocsin.model.rows import AWAITING, LINED_UP, NEVER, SUCCEEDED, RunRow
 from tocsin.store.claiming.base import Claim, Head, Success
 from tocsin.store.session import Session, chunks, constant, kept_select
+from tocsin.store.snapshots import current_ids, may_be_stale
 from tocsin.store.tables import history, queue
 
 
@@ -67,7 +68,7 @@ def lock(db: Session, ids: Collection[int], *, skip_locked: bool = False) -> lis
 
 def ids_of_jobs(db: Session, jobs: Sequence[str]) -> list[int]:
     """Of all these jobs' runs but the lined-up ones."""
-    return [*db.current_ids(lambda db: db.ask_among(_NOT_LINED_UP, queue.c.job, jobs))]
+    return [*current_ids(db, lambda db: db.ask_among(_NOT_LINED_UP, queue.c.job, jobs))]
 
 
 def lock_of_jobs(db: Session, jobs: Sequence[str]) -> list[RunRow]:
@@ -79,7 +80,7 @@ def lock_of_jobs(db: Session, jobs: Sequence[str]) -> list[RunRow]:
 
 def lock_lined_up(db: Session, job: str, limit: int | None) -> list[RunRow]:
     lined_up = select(queue.c.id).where(db.ours(queue), queue.c.job == job, queue.c.state == LINED_UP)
-    return lock(db, db.current_ids(lambda db: db.rows(lined_up.order_by(queue.c.id).limit(limit))))
+    return lock(db, current_ids(db, lambda db: db.rows(lined_up.order_by(queue.c.id).limit(limit))))
 
 
 def with_key(db: Session, key: str) -> RunRow | None:
@@ -90,7 +91,7 @@ def with_key(db: Session, key: str) -> RunRow | None:
         finished = select(history.c.id).where(history.c.id.in_([run.id for run in held]))
         current, ended = db.read_outside(lambda now: (now.load(RunRow, query), now.column(finished)))
         held = [run for run in held if run.id not in ended] or current
-        if ended and not held and db.retried and db.dialect.mixes_snapshots:
+        if ended and not held and db.retried and may_be_stale(db):
             held = db.load(RunRow, query.with_for_update(read=True))  # the ended run hides the caller's own
     return next(iter(held), None)
 

@@ -1,6 +1,6 @@
 """One connection for the length of one piece of work, bound to a namespace."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields
 from functools import cache, lru_cache, partial
 from operator import attrgetter
@@ -56,11 +56,6 @@ def _whole_rows(table: Table) -> Select[Any]:
 def kept_select(table: Table, *columns: ColumnElement[Any]) -> Select[Any]:
     """The start of a query for `Session.ask`: these columns, or whole rows, of the namespace that asks."""
     return (select(*columns) if columns else _whole_rows(table)).where(table.c.namespace == bindparam("namespace"))
-
-
-@cache
-def _names(table: Table) -> Select[Any]:
-    return kept_select(table, table.c.name)
 
 
 @cache
@@ -139,24 +134,6 @@ class Session:
 
     def column(self, query: Select[Any]) -> list[Any]:
         return [value for (value,) in self.rows(query)]
-
-    def current_ids(self, read: Callable[["Session"], Sequence[Values]]) -> set[Any]:
-        """Also those that were committed after the snapshot of a caller's transaction began.
-
-        A locking read would see them too, but would lock the gaps around them until the caller commits.
-        """
-        outside = self.read_outside if self.dialect.mixes_snapshots else None
-        return {id for (id,) in (*read(self), *(outside(read) if outside else ()))}
-
-    def lockable(self, table: Table, names: Collection[str]) -> list[str]:
-        """The names to lock, in order.
-
-        Where a caller's transaction would lock the gap around a missing row, and so deadlock with others that insert
-        there, those that have no row are left out.
-        """
-        if self.read_outside and self.dialect.mixes_snapshots:
-            return sorted(self.current_ids(lambda db: db.ask_among(_names(table), table.c.name, [*names])))
-        return sorted(names)
 
     def scalar(self, query: Select[Any]) -> Any:
         return self.conn.execute(query).scalar()

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 from tocsin.model.rows import TaskRow
 from tocsin.store.session import Session, kept_select
+from tocsin.store.snapshots import lockable
 from tocsin.store.tables import tasks
 
 _BY_NAME = kept_select(tasks).order_by(tasks.c.name)
@@ -20,7 +21,9 @@ def publish(db: Session, rows: Sequence[TaskRow]) -> None:
 
 
 def lock(db: Session, names: Collection[str], *, skip_locked: bool = False) -> list[TaskRow]:
-    return [TaskRow(*values) for values in db.ask_among(_LOCKING[skip_locked], tasks.c.name, db.lockable(tasks, names))]
+    return [
+        TaskRow(*values) for values in db.ask_among(_LOCKING[skip_locked], tasks.c.name, lockable(db, tasks, names))
+    ]
 
 
 def limited(db: Session) -> list[str]:
