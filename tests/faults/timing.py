@@ -51,7 +51,7 @@ class Allowances:
     def for_recovery(self, run, since):
         """By cause. An instant goes to the first that has it."""
         turn = self._limits.get(run.task, 0)
-        if self._is_suspect(run.id, since + 0.1):
+        if self._is_suspect(run.id, since):
             turn |= union(self._seen.span(*self._held(claim)) for claim in self._suspects if claim.run != run.id)
         return {
             "an outage, and the fresh lease after it": self.fresh_leases,
@@ -82,7 +82,8 @@ class Allowances:
         return mask
 
     def _is_suspect(self, run, at):
-        return sum(claim.is_lost and claim.until < at for claim in self._seen.claims[run]) >= 2
+        """By when its lost claims began, as the store goes on listing a dead instance's claim until it is recovered."""
+        return sum(claim.is_lost and claim.since < at for claim in self._seen.claims[run]) >= 2
 
     def _task(self, claim):
         return claim.run in self._seen.runs and self._seen.runs[claim.run].task
