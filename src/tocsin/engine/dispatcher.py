@@ -86,6 +86,7 @@ class Dispatcher(Service):
         wait, ahead_to = self.timer.after_poll(peek, has_work=share is not None, may_claim_ahead=timed is not None)
         self._in_vain, chosen = share is not None, share or timed
         if wait or chosen is None:
+            self._burst.note_caught_up()
             return wait
         return self._claim(chosen, ahead_to)
 
@@ -100,11 +101,13 @@ class Dispatcher(Service):
         if runs != []:
             self._in_vain = False
             self.timer.note_progress()
+        is_full = len(runs or ()) >= share.limit
+        if runs and is_full and runs[-1].kind == "scheduled" and self._pacing.is_live:
+            self._burst.note_full_claim()
+        else:
+            self._burst.note_caught_up()
         if not runs:
             return 0
-        is_full = len(runs) >= share.limit
-        if is_full and runs[-1].kind == "scheduled" and self._pacing.is_live:
-            self._burst.note_full_claim()
         self._start(runs, lapses)
         if not self._pacing.is_live or (is_full and self._room() >= len(runs)):
             return 0

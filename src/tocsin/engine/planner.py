@@ -1,5 +1,7 @@
 """Reviews the jobs whose time has come, and those that have a success to count. It also delivers messages."""
 
+import time
+from collections.abc import Callable
 from functools import partial
 from math import inf
 
@@ -8,12 +10,14 @@ from tocsin.engine.service import Service
 from tocsin.model.rows import NEVER, SECOND
 from tocsin.ops import messages, reviews
 from tocsin.ops.transactions import TransactionRunner
+from tocsin.ops.unit_of_work import UnitOfWork
 
 # Small enough that an urgent job, and on SQLite every other writer, never waits long for its turn.
 BATCH = 400
 DUE_IN_BURST = 8
 URGENT = 2 * SECOND
 PAUSE_SECONDS = 0.05
+REST_PER_SECOND_OF_WORK = 2
 
 
 class Planner(Service):
@@ -35,9 +39,11 @@ class Planner(Service):
         # Those that are still in time take turns with the late ones, so that no crowd of either holds up the other.
         for after, by in (now, now + URGENT if in_burst else NEVER), (-NEVER, now):
             if success_by is not None and success_by <= by:
-                reviewed += run(partial(reviews.review_succeeded, after=after, by=by, limit=BATCH))
+                reviewed += self._review(partial(reviews.review_succeeded, after=after, by=by, limit=BATCH))
         if wait <= 0:
-            due = run(partial(reviews.review_due, limit=DUE_IN_BURST if in_burst else BATCH // 2))
+            # Many urgent successes mean an overload, in which only this review brings back a job that has fallen out.
+            limit = max(DUE_IN_BURST, reviewed // 4) if in_burst else BATCH // 2
+            due = self._review(partial(reviews.review_due, limit=limit))
             reviewed += 0 if in_burst else due
         if has_messages:
             reviewed += messages.deliver_new(self._transactions)
@@ -50,3 +56,11 @@ class Planner(Service):
             self.stopped.wait(PAUSE_SECONDS)  # not to be cut short by the wake-up that follows each batch of outcomes
         # What is left is locked by another transaction, or can wait for the end of the burst.
         return PAUSE_SECONDS if wait <= 0 or success_by is not None or has_messages else min(wait, self._poll)
+
+    def _review(self, use_case: Callable[[UnitOfWork], int]) -> int:
+        """A batch makes more runs ready than one claim takes. If writers just took turns, most would expire unrun."""
+        began = time.monotonic()
+        reviewed = self._transactions.run(use_case)
+        if self._transactions.store.has_one_writer:
+            self._burst.wait_for_claims(REST_PER_SECOND_OF_WORK * (time.monotonic() - began))
+        return reviewed
