@@ -25,7 +25,7 @@ from tocsin.store.session import Session
 # A claim reads this many more ready runs than it needs, in case the first are over their limits.
 LOOK_AHEAD = 200
 # The most runs that one claim throttles unread, so that a flood delays nothing for long.
-THROTTLED_AT_ONCE = 4000
+THROTTLED_AT_ONCE = 2000
 SUSPECTS = "suspects"  # what a bucket waits for when its instance is watching another suspect
 
 Key = tuple[str, str]  # a task and a bucket. A pool's buckets have no task
