@@ -221,6 +221,15 @@ def test_a_stopped_loop_costs_no_attempt_and_is_a_problem(store, make_app):
     assert [(each.id, each.state, each.attempt) for each in app.tick()] == [(run.id, "succeeded", 1)]
 
 
+def test_the_first_poll_sees_a_run_that_came_due_behind_a_crowd(app, clock):
+    app.task(serve, name="bulk", queue="bulk")
+    app.enqueue_many("bulk", [None] * 10_001, delay="1m")
+    app.task(serve).options(delay="61s").enqueue()
+    clock.advance("2m")
+    with app._runtime.ticker() as ticker:
+        assert {source.queue for source in ticker._instance.claimer.peek().sources} == {"bulk", "default"}
+
+
 def test_a_huge_error_is_cut_and_holds_up_no_other_outcome(app):
     @app.task(retry=1)
     def verbose():

@@ -30,9 +30,12 @@ def peek(transactions: TransactionRunner, who: Claimant) -> QueuePeek:
     store = transactions.store
     found, now = store.read(lambda db: (queue.peek(db), db.now()))
     due_by = transactions.options.due_by(now)
-    if found.timer_at is not None and found.timer_at <= due_by:
-        store.write(partial(queue.promote, now=due_by), atomic=store.dialect.claiming.needs_transaction)
-        found, now = store.read(lambda db: (queue.peek(db), db.now()))
+    # The oldest and then the newest, so that a frequent job does not wait behind a crowd that came due with it.
+    for newest in False, True:
+        if found.timer_at is not None and found.timer_at <= due_by:
+            promote = partial(queue.promote, now=due_by, newest=newest)
+            store.write(promote, atomic=store.dialect.claiming.needs_transaction)
+            found, now = store.read(lambda db: (queue.peek(db), db.now()))
     has_review = found.review_at is not None and found.review_at <= due_by
     if not (found.has_ready or found.has_throttled or found.has_holds):
         return QueuePeek(

@@ -151,8 +151,8 @@ def most_urgent(db: Session, claim: Claim) -> list[Head]:
     return sorted(Head(*values) for values in db.dialect.claiming.most_urgent(db.conn, claim)) if claim.tasks else []
 
 
-def promote(db: Session, now: int) -> None:
-    db.dialect.claiming.promote(db.conn, db.namespace, now)
+def promote(db: Session, now: int, *, newest: bool = False) -> None:
+    db.dialect.claiming.promote(db.conn, db.namespace, now, newest=newest)
 
 
 def claim(db: Session, wanted: Claim) -> list[RunRow]:

@@ -9,7 +9,8 @@ from sqlalchemy import Connection
 from tocsin.store import tables
 from tocsin.store.dialects.batches import Values
 
-PROMOTED_AT_ONCE = 10_000
+# Which of the timed runs that are due are made ready at once, by whether it is the newest.
+PROMOTED = {False: "ORDER BY queue_at LIMIT 10000", True: "ORDER BY queue_at DESC LIMIT 100"}
 RUN_COLUMNS = ", ".join(tables.STORED_FIELDS[tables.queue])
 # What a plain success carries over from the queue to the history as it is.
 CARRIED = ", ".join(
@@ -75,8 +76,8 @@ class Claiming(ABC):
         """Take those of them that have no bucket, unless a pause forbids it, and return them as `RunRow` values."""
 
     @abstractmethod
-    def promote(self, conn: Connection, namespace: str, now: int) -> None:
-        """Make ready the timed runs that are due."""
+    def promote(self, conn: Connection, namespace: str, now: int, *, newest: bool = False) -> None:
+        """Make ready the timed runs that are due, as `PROMOTED` says."""
 
     @abstractmethod
     def succeed(self, conn: Connection, successes: Sequence[Success], *, archive: bool) -> int:

@@ -65,10 +65,10 @@ class MySQLClaiming(Claiming):
             taken += _fetch(conn, f"SELECT {base.RUN_COLUMNS} FROM {_BY_ID} WHERE id IN :ids", {"ids": ids})
         return taken
 
-    def promote(self, conn: Connection, namespace: str, now: int) -> None:
+    def promote(self, conn: Connection, namespace: str, now: int, *, newest: bool = False) -> None:
         due = f"""SELECT id FROM tocsin_queue FORCE INDEX (tocsin_queue_timed)
             WHERE namespace = :namespace AND state = 'timed' AND queue_at <= :now
-            ORDER BY queue_at LIMIT {base.PROMOTED_AT_ONCE} FOR UPDATE SKIP LOCKED"""
+            {base.PROMOTED[newest]} FOR UPDATE SKIP LOCKED"""
         for ids in short_lists([id for (id,) in _fetch(conn, due, {"namespace": namespace, "now": now})]):
             execute_raw(conn, f"UPDATE {_BY_ID} SET state = 'ready' WHERE id IN :ids", {"ids": ids})
 

@@ -23,9 +23,9 @@ _BY_INDEX = "SET LOCAL plan_cache_mode = force_generic_plan; " + "".join(
 _TASKS = "CAST(:tasks AS text[])"
 # `task || ''` and `state || ''` keep the planner from the indexes on those columns.
 _IN_ORDER = f"FROM tocsin_queue WHERE {base.READY_IN_QUEUE} AND task || '' = ANY({_TASKS})"
-_PROMOTE = f"""UPDATE tocsin_queue SET state = 'ready' WHERE id = ANY(ARRAY(
+_PROMOTE = """UPDATE tocsin_queue SET state = 'ready' WHERE id = ANY(ARRAY(
     SELECT id FROM tocsin_queue WHERE namespace = :namespace AND state = 'timed' AND queue_at <= :due_by
-    ORDER BY queue_at LIMIT {base.PROMOTED_AT_ONCE} FOR UPDATE SKIP LOCKED))"""
+    {} FOR UPDATE SKIP LOCKED))"""
 # Outcomes are looked up in a JSON object, not joined: a join can turn quadratic when the statistics are stale.
 _GIVEN = "WITH given AS MATERIALIZED (SELECT CAST(:outcomes AS jsonb) AS by_id)"
 _OUTCOME = "((SELECT by_id FROM given) -> id::text)"
@@ -59,7 +59,8 @@ _STATEMENTS = {
     "heads": base.heads_sql(),
     "most_urgent": f"SELECT {base.HEAD_COLUMNS} {_IN_ORDER} {base.URGENT_FIRST} LIMIT :limit",
     "most_urgent_by_task": _by_task(base.HEAD_COLUMNS, ":limit"),
-    "promote": _PROMOTE,
+    "promote": _PROMOTE.format(base.PROMOTED[False]),
+    "promote_newest": _PROMOTE.format(base.PROMOTED[True]),
     "claim": _claim(_IN_ORDER),
     # Chosen first and locked afterwards, since each lock is a write. Twice as many, as another worker may hold some.
     "claim_by_task": _claim(
@@ -111,8 +112,8 @@ class PostgreSQLClaiming(Claiming):
     def claim(self, conn: Connection, claim: Claim) -> Sequence[Values]:
         return _fetch(conn, claim, *["promote"] * claim.promoting, "claim_by_task" if claim.by_task else "claim")
 
-    def promote(self, conn: Connection, namespace: str, now: int) -> None:
-        _execute(conn, {"namespace": namespace, "due_by": now}, "promote")
+    def promote(self, conn: Connection, namespace: str, now: int, *, newest: bool = False) -> None:
+        _execute(conn, {"namespace": namespace, "due_by": now}, "promote_newest" if newest else "promote")
 
     def succeed(self, conn: Connection, successes: Sequence[Success], *, archive: bool) -> int:
         outcomes = {success.id: success[1:] for success in successes}

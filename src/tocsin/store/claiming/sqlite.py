@@ -13,9 +13,9 @@ from tocsin.store.dialects.batches import Values, batches
 from tocsin.store.dialects.sql import driver_of
 
 _AMONG_TASKS = "IN (SELECT value FROM json_each(:tasks))"
-_PROMOTE = f"""UPDATE tocsin_queue SET state = 'ready' WHERE id IN (
+_PROMOTE = """UPDATE tocsin_queue SET state = 'ready' WHERE id IN (
     SELECT id FROM tocsin_queue INDEXED BY tocsin_queue_timed
-    WHERE namespace = ? AND state = 'timed' AND queue_at <= ? ORDER BY queue_at LIMIT {base.PROMOTED_AT_ONCE})"""
+    WHERE namespace = ? AND state = 'timed' AND queue_at <= ? {})"""
 _GIVEN = f"q.id = json_extract(value, '$[0]') AND token = json_extract(value, '$[1]') AND {base.UNDISTURBED}"
 _FINISHED_AT, _RESULT = "max(json_extract(value, '$[2]'), started_at)", "json_extract(value, '$[3]')"
 # A trigger on the history deletes each row from the queue, which keeps this to one statement.
@@ -61,11 +61,11 @@ class SQLiteClaiming(Claiming):
             conn, base.RUN_COLUMNS, "SELECT * FROM tocsin_queue WHERE owner = :owner AND token = :token", parameters
         )
 
-    def promote(self, conn: Connection, namespace: str, now: int) -> None:
+    def promote(self, conn: Connection, namespace: str, now: int, *, newest: bool = False) -> None:
         raw = driver_of(conn)
         raw.execute("PRAGMA synchronous = NORMAL")  # if this is lost it is simply done again, so skip the wait
         try:
-            raw.execute(_PROMOTE, (namespace, now))
+            raw.execute(_PROMOTE.format(base.PROMOTED[newest]), (namespace, now))
         finally:
             raw.execute("PRAGMA synchronous = FULL")
 
