@@ -175,6 +175,16 @@ def test_an_attempt_that_has_lost_its_claim_stores_nothing(app, engine):
 
 
 @on_sqlite
+def test_the_log_of_a_success_that_was_announced_is_not_kept_in_memory(app):
+    app.on("run.succeeded")(lambda event: None)
+    run = app.task(lambda: log.info("done"), name="talk", logs=True).enqueue()
+    with app._runtime.ticker() as ticker:
+        ticker.tick()
+        assert messages(app.logs(run)) == ["done"]
+        assert not ticker._instance.recorder._reports.has_reports
+
+
+@on_sqlite
 def test_a_log_that_cannot_be_stored_fails_no_run(app, engine, caplog):
     run = app.task(Shell("echo hello"), name="greet").enqueue()
     with engine.begin() as conn:

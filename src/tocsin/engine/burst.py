@@ -31,4 +31,5 @@ class Burst:
 
     def wait_for_claims(self, seconds: float) -> None:
         """Until they have caught up with the runs that are ready, but no longer than this."""
-        self._caught_up.wait(min(seconds, LULL_SECONDS))
+        if time.monotonic() < self._latest + LULL_SECONDS + seconds:  # or slow handlers have all the slots
+            self._caught_up.wait(min(seconds, LULL_SECONDS))

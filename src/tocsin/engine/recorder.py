@@ -10,9 +10,10 @@ from tocsin.engine.service import Service
 from tocsin.errors import summary
 from tocsin.ops import finish
 from tocsin.ops.finish import Completion
-from tocsin.ops.refusals import MAX_REFUSALS, is_refusal
+from tocsin.ops.refusals import MAX_REFUSALS, takes_writes
 from tocsin.ops.transactions import TransactionRunner
 from tocsin.rules.outcomes import Outcome
+from tocsin.store.failures import is_transient
 
 BATCH = 1000
 BULKY_RESULT_SIZE = 10_000
@@ -60,12 +61,15 @@ class Recorder(Service):
 
     def step(self) -> float:
         batch = [self._waiting.popleft() for _ in range(min(len(self._waiting), BATCH))]
+        passing: list[Exception] = []
         try:
             if self._reports.has_reports:
                 self._write_reports(batch)
-            written = self._write(batch) if batch else 0
+            written = self._write(batch, passing) if batch else 0
         finally:
             self._waiting.extend(each for each in batch if id(each) in self._unrecorded)
+        if passing:
+            raise passing[0]  # so that the instance says that it is unwell
         return 0 if written else POSTPONED_SECONDS if self._waiting else IDLE_SECONDS
 
     def _write_reports(self, batch: Sequence[Completion]) -> None:
@@ -75,21 +79,27 @@ class Recorder(Service):
                 self._reports.write_last([each.run for each in batch])
                 return
             except Exception as error:
-                if not is_refusal(self._transactions.store, error):
+                if not takes_writes(self._transactions.store):
                     raise
                 if refusals == MAX_REFUSALS:
                     log.warning("the last of a run's log or progress could not be stored: %s", summary(error))
 
-    def _write(self, batch: Sequence[Completion]) -> int:
-        """If the store refuses the batch but takes other writes, its halves are tried, down to the outcome at fault."""
+    def _write(self, batch: Sequence[Completion], passing: list[Exception]) -> int:
+        """If the store refuses the batch but takes other writes, its halves are tried, down to the outcome at fault.
+
+        One that fails for a passing reason, such as a lack of room, goes on waiting. Its error is added to `passing`.
+        """
         try:
             return self._record(batch, batch)
         except Exception as error:
-            if not is_refusal(self._transactions.store, error):
+            if not takes_writes(self._transactions.store):
                 self._refusals.clear()
                 raise
-            if len(batch) > 1:
-                return self._write(batch[: len(batch) // 2]) + self._write(batch[len(batch) // 2 :])
+            if half := len(batch) // 2:
+                return self._write(batch[:half], passing) + self._write(batch[half:], passing)
+            if is_transient(self._transactions.store.location, error):
+                passing.append(error)
+                return 0
             self._refusals[id(batch[0])] += 1
             if self._refusals[id(batch[0])] < MAX_REFUSALS:
                 return 0

@@ -12,9 +12,10 @@ from tocsin.errors import ClaimLost, StoreError
 from tocsin.model.rows import RunRow
 from tocsin.model.steps import ChildCall, StepRow
 from tocsin.ops import children, messages, steps
-from tocsin.ops.refusals import MAX_REFUSALS, is_refusal
+from tocsin.ops.refusals import MAX_REFUSALS, takes_writes
 from tocsin.ops.transactions import TransactionRunner
 from tocsin.ops.upgrading import require_finished
+from tocsin.store.failures import is_transient
 from tocsin.store.lent import LentStore
 
 T = TypeVar("T")
@@ -102,7 +103,8 @@ class StepStore:
             try:
                 return call()
             except StoreError as error:
-                refusals = refusals + 1 if is_refusal(self._store, error) else 0
+                is_refused = not is_transient(self._store.location, error) and takes_writes(self._store)
+                refusals = refusals + 1 if is_refused else 0
                 if refusals >= MAX_REFUSALS or self._is_stopped():
                     raise
             time.sleep(RETRY_SECONDS)

@@ -33,7 +33,7 @@ from tocsin.model.rows import FAILED, SUCCEEDED, dumps, loads
 from tocsin.model.steps import WAITS, StepRow
 from tocsin.ops import steps
 from tocsin.rules.outcomes import Outcome, delay_before_retry
-from tocsin.store.failures import is_outage
+from tocsin.store.failures import is_outage, is_transient
 from tocsin.store.handler_transaction import open_transaction
 from tocsin.store.uncommitted import Writes
 
@@ -143,7 +143,7 @@ class StepRunner:
 
     def _transact(self, definition: StepDefinition, step: StepRow, body: _Body, writes: Writes) -> StepRow:
         """A transaction that the store has lost is made again, and costs no attempt (G9)."""
-        attempt, losses = self._attempt, 0
+        attempt, location, losses = self._attempt, self._attempt.env.store.location, 0
         ended: list[StepRow] = []
         while True:
             ended.clear()
@@ -160,16 +160,15 @@ class StepRunner:
                 return ended[0]
             except Exception as error:
                 # We cut off a transaction that takes too long ourselves, and say so with a plain `TocsinError`.
-                is_lost = (is_cut_off and type(error) is not TocsinError) or is_outage(
-                    attempt.env.store.location, error
-                )
+                is_lost = (is_cut_off and type(error) is not TocsinError) or is_outage(location, error)
                 # This waits until the store is back. The commit may have gone through, and only its reply been lost.
                 stored = self.journal.ask("get", step.position) if ended or is_lost else None
                 if ended and stored is not None and stored.state == SUCCEEDED:
                     return ended[0]
-                if not is_lost or attempt.stop_reason is not None or (losses := losses + 1) > MAX_LOSSES:
+                losses += not (is_passing := is_transient(location, error))
+                if not is_lost or attempt.stop_reason is not None or losses > MAX_LOSSES:
                     raise
-            time.sleep(RETRY_SECONDS * (losses - 1))
+            time.sleep(RETRY_SECONDS * (1 if is_passing else losses - 1))
 
     def _succeeded(self, definition: StepDefinition, step: StepRow, value: object, writes: Writes) -> StepRow:
         if self._attempt.noticed:  # it knew that it was to stop, so it may not have finished

@@ -1,10 +1,10 @@
 """Recording how attempts ended. Every write here is fenced by the claim's token (G5)."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from tocsin._util.digests import digest
-from tocsin.errors import ClaimLost
 from tocsin.model.policy import Policy
 from tocsin.model.rows import AWAITING, CANCELLED, FAILED, SUCCEEDED, RunRow
 from tocsin.ops import declarations, output_alerts, pipes, steps
@@ -60,15 +60,21 @@ def record(transactions: TransactionRunner, completions: Sequence[Completion], *
     of_tasks, of_jobs, others = list[Completion](), list[Completion](), list[Completion]()
     for each in completions:
         (others if not is_plain_success(each, may_defer_review) else of_jobs if each.run.job else of_tasks).append(each)
+    news: list[PendingEvent] | None = [] if announce else None
+    now = 0
     for plain in filter(None, (of_tasks, of_jobs)):
-        others += _record_plain_successes(transactions, plain, announce)
-    return transactions.run(lambda work: _record(work, others)) if others else Recorded([], [])
+        now, left = _record_plain_successes(transactions, plain, news)
+        others += left
+    recorded = transactions.run(lambda work: _record(work, others)) if others else Recorded([], [])
+    if news:  # only now, since after an error the whole batch is recorded again
+        transactions.publish(news, now)
+    return recorded
 
 
 def _record_plain_successes(
-    transactions: TransactionRunner, completions: list[Completion], announce: bool
-) -> list[Completion]:
-    """Returns those that the statement left out, as their run is locked, cancelled, followed or no longer ours."""
+    transactions: TransactionRunner, completions: list[Completion], news: list[PendingEvent] | None
+) -> tuple[int, list[Completion]]:
+    """Returns the time, and those left out, as their run is locked, cancelled, followed or no longer ours."""
 
     def write(db: Session) -> tuple[int, list[Success], int]:
         now, since = db.now(), db.clock.since
@@ -79,15 +85,14 @@ def _record_plain_successes(
 
     now, batch, taken = transactions.store.write(write, atomic=transactions.store.dialect.claiming.needs_transaction)
     left = [] if taken == len(completions) else transactions.store.read(lambda db: _not_taken(db, completions))
-    if announce:
-        news, refused = [], {completion.run.id for completion in left}
-        for (run, *_), success in zip(completions, batch, strict=True):
-            if run.id not in refused:
-                run.result = success.result
+    if news is not None:
+        refused = {completion.run.id for completion in left}
+        for (claimed, *_), success in zip(completions, batch, strict=True):
+            if claimed.id not in refused:
+                run = replace(claimed, result=success.result)  # the attempt's own row must keep its token
                 run.end(SUCCEEDED, None, max(success.finished_at, run.started_at or 0))
                 news.append(PendingEvent("run.succeeded", run.job, run))
-        transactions.publish(news, now)
-    return left
+    return now, left
 
 
 def _not_taken(db: Session, completions: list[Completion]) -> list[Completion]:
@@ -160,7 +165,7 @@ def _follow_verdict(work: UnitOfWork, run: RunRow, outcome: Outcome) -> None:
 
 def save(db: Session, run: RunRow, checkpoint: str | None) -> None:
     if not queue.save_checkpoint(db, run, checkpoint):
-        raise ClaimLost(f"run {run.id} is no longer ours: it was recovered by another instance, or has ended")
+        raise steps.lost_claim(run)
 
 
 def current_claims(transactions: TransactionRunner, ids: Sequence[int]) -> dict[int, tuple[int | None, int]]:

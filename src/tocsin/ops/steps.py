@@ -45,10 +45,14 @@ def as_stored(db: Session, run: RunRow, position: int) -> StepRow | None:
     return steps.get(db, run.id, position)
 
 
+def lost_claim(run: RunRow) -> ClaimLost:
+    return ClaimLost(f"run {run.id} is no longer ours: it was recovered by another instance, or has ended")
+
+
 def lock_claim(db: Session, run: RunRow) -> bool:
     token, cancelling = steps.lock_claims(db, [run.id], skip_locked=False).get(run.id, (None, 0))
     if token != run.token:
-        raise ClaimLost(f"run {run.id} is no longer ours: it was recovered by another instance, or has ended")
+        raise lost_claim(run)
     return bool(cancelling)
 
 
