@@ -35,6 +35,7 @@ def test_edit_and_reset(tocsin, refused, shop):
     for arguments, cause in [
         (["--set", "timeout"], "OPTION=VALUE"),
         (["--set", "until=1h"], "unknown option 'until'"),
+        (["--set", "name=other"], "unknown option 'name'"),
         (["--set", "command=true"], "only where the job is defined"),
         (["--every", "1h", "--at", "2030-01-01"], "only one of"),
         (["--every", "1h", "--for", "1h", "--until", "2030-01-01"], "not both"),

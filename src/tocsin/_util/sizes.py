@@ -35,6 +35,10 @@ def is_name(value: object) -> bool:
     return isinstance(value, str) and value != "" and value == value.strip() and not _UNSTORABLE.search(value)
 
 
+DEEPEST = 190  # pydantic reads no deeper JSON
+LONGEST_NAME = 255  # the width of MySQL's columns
+
+
 @dataclasses.dataclass(frozen=True)
 class Sizes:
     max_payload: int = 256 * 1024

@@ -9,6 +9,7 @@ from tocsin.cli.explaining import declared_schedule, declared_times, is_enabled
 from tocsin.cli.output import when
 from tocsin.cli.targets import declared, queries, runtime
 from tocsin.model.queues import served_text
+from tocsin.model.rows import ENDED
 from tocsin.schedules import bind, to_spec, traits
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def announce_jobs(app: "Scheduler") -> None:
         _declared(app, job) if job.name in jobs else _NextRun(job.name, job.state, job.next_run_at, job.tz)
         for job in app.jobs()
         # The jobs that this program no longer declares are about to be retired.
-        if job.name in jobs or (job.program != settings.name and job.state not in ("done", "retired"))
+        if job.name in jobs or (job.program != settings.name and job.state not in ENDED)
     ]
     entries.sort(key=lambda entry: (entry.job not in jobs, entry.due is None, entry.due or 0))
     for name, state, due, zone in entries[:LISTED_JOBS]:

@@ -1,7 +1,6 @@
 """`tocsin run`."""
 
 import os
-import secrets
 import signal
 import sys
 from collections import Counter
@@ -13,6 +12,7 @@ from typer import Context, Exit, Option
 
 from tocsin._util.log import log
 from tocsin._util.signal_handlers import handling
+from tocsin._util.web_token import configured_token, new_token
 from tocsin._util.wording import counted
 from tocsin.cli import options
 from tocsin.cli.announcing import announce_jobs, announce_store
@@ -138,8 +138,8 @@ def _flush_each_line() -> None:
 
 
 def _reload(arguments: list[str], targets: list[str], *, serves_web: bool) -> None:
-    if serves_web and not os.environ.get("TOCSIN_WEB_TOKEN", "").strip():  # or each restart would sign the browser out
-        os.environ["TOCSIN_WEB_TOKEN"] = token = secrets.token_urlsafe(24)
+    if serves_web and not configured_token():  # or each restart would sign the browser out
+        os.environ["TOCSIN_WEB_TOKEN"] = token = new_token()
         say(f"The dashboard opens with this after its address: /?token={token}")
     Reloader(arguments, targets).serve()
 

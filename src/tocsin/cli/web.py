@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument
 
 from tocsin._util.extras import needs_extra
+from tocsin._util.web_token import configured_token, new_token
 from tocsin.cli.output import say
 from tocsin.cli.targets import queries
 from tocsin.errors import BadInput, TocsinError, short_repr
@@ -43,7 +44,7 @@ def serving(app: "Scheduler", address: str) -> Iterator[str]:
     with needs_extra("web", "the dashboard"):
         import uvicorn
 
-        from tocsin.web.access import Authenticator, configured_token, new_token
+        from tocsin.web.access import Authenticator
         from tocsin.web.application import build
 
     configured = configured_token()

@@ -17,6 +17,7 @@ from django.urls import NoReverseMatch, reverse
 from django.utils.crypto import constant_time_compare
 from django.views.decorators.csrf import csrf_protect
 
+from tocsin._util.web_token import configured_token
 from tocsin.django.scheduler import app
 
 CSRF_FIELD = "csrfmiddlewaretoken"
@@ -60,8 +61,6 @@ def _login_url() -> str | None:
 
 
 def _has_token(request: HttpRequest) -> bool:
-    from tocsin.web.access import configured_token
-
     scheme, _, given = request.headers.get("authorization", "").partition(" ")
     token = configured_token()
     return token is not None and scheme.lower() == "bearer" and constant_time_compare(given.strip(), token)

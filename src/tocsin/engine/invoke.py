@@ -21,7 +21,7 @@ from tocsin.handlers.scope import Scope
 from tocsin.handlers.setups import Setups
 from tocsin.handlers.signals import Await, Continue, Fail, RetryAfter, Skip, Suspended, input_schema, signal_in
 from tocsin.handlers.tracing import attempt_span, is_traced
-from tocsin.model.records import Alert, Run
+from tocsin.model.records import STOPPED_BY_TIMEOUT, Alert, Run
 from tocsin.model.rows import RunNotes, dumps
 from tocsin.rules.outcomes import Outcome
 
@@ -196,7 +196,7 @@ def timed_out(attempt: Attempt, where: str = "") -> Outcome:
     return Outcome(
         "errored",
         reason="timeout",
-        error=f"{where}Stopped by its timeout, after {limit}.\n",
+        error=f"{where}{STOPPED_BY_TIMEOUT}, after {limit}.\n",
         error_types=class_names(TimeoutError()),
     )
 

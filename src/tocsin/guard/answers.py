@@ -11,7 +11,7 @@ from tocsin.guard.updates import next_on
 from tocsin.model.conversions import job_record
 from tocsin.model.definitions import stored_schedule
 from tocsin.model.records import Job
-from tocsin.model.rows import MINUTE, JobRow
+from tocsin.model.rows import ONE_SHOT_GRACE, JobRow
 from tocsin.ops.approval import PENDING
 from tocsin.ops.overview import JobView
 from tocsin.schedules import bind
@@ -72,6 +72,6 @@ def preview_of(row: JobRow, status: Status) -> Preview:
         job.warnings.append(f"you have {status.jobs} jobs and max_jobs is {limits.max_jobs}: remove one first")
     elif is_pending and status.pending >= limits.max_pending:
         job.warnings.append(f"{status.pending} jobs wait for approval and max_pending is {limits.max_pending}")
-    times = JobView(row).coming(to_micros(status.now) - (0 if recurs(row) else MINUTE + 1), PREVIEWED)
+    times = JobView(row).coming(to_micros(status.now) - (0 if recurs(row) else ONE_SHOT_GRACE + 1), PREVIEWED)
     words = bind(stored_schedule(row.schedule), row.tz).describe()
     return Preview(words, row.tz, [*map(from_micros, times)], is_pending, job.expires_at, job.warnings)

@@ -8,7 +8,7 @@ from tocsin.guard.refusals import Refused, refusing
 from tocsin.guard.schedules import members_of
 from tocsin.model.definitions import stored_schedule
 from tocsin.model.policy import load_policy
-from tocsin.model.rows import DAWN, DAY, MINUTE, JobRow
+from tocsin.model.rows import DAWN, DAY, ONE_SHOT_GRACE, JobRow
 from tocsin.rules.timeline import Timeline, end_of
 from tocsin.schedules import Schedule, bind, traits
 
@@ -36,7 +36,7 @@ def next_occurrence(job: JobRow, now: int) -> int | None:
 def first_run(job: JobRow, now: int) -> int:
     with refusing("bad_schedule"):
         first = next_occurrence(job, now)
-    if first is not None and first >= now - MINUTE:
+    if first is not None and first >= now - ONE_SHOT_GRACE:
         return max(first, now)
     schedule = bind(stored_schedule(job.schedule), job.tz)
     local = from_micros(now).astimezone(parse_zone(job.tz)).isoformat(timespec="seconds")

@@ -16,12 +16,12 @@ from tocsin.guard.refusals import Refused, refusing
 from tocsin.guard.requests import Request
 from tocsin.model.definitions import Definition, define_job
 from tocsin.model.pauses import Terms
-from tocsin.model.rows import JobRow, RunRow, dumps, loads
+from tocsin.model.rows import ENDED, JobRow, RunRow, dumps, loads
 from tocsin.ops import approval, pauses
 from tocsin.ops import jobs as job_ops
 from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.rules import planning
-from tocsin.rules.jobs import CALLER, ENDED
+from tocsin.rules.jobs import CALLER
 from tocsin.store import jobs, runs
 from tocsin.store.session import Session
 

@@ -15,14 +15,13 @@ from tocsin.guard.requests import Reader, Timing
 from tocsin.model.definitions import stored_schedule
 from tocsin.model.overrides import changed, in_force, overrides_of
 from tocsin.model.policy import JOB_OPTIONS, check_options
-from tocsin.model.rows import CANCELLED, PENDING, JobRow, RunRow, dumps, loads
+from tocsin.model.rows import CANCELLED, ENDED, PENDING, JobRow, RunRow, dumps, loads
 from tocsin.ops import approval, editing, job_work
 from tocsin.ops import jobs as job_ops
 from tocsin.ops.enqueue import check_published
 from tocsin.ops.overview import JobView
 from tocsin.ops.unit_of_work import UnitOfWork
 from tocsin.rules import planning
-from tocsin.rules.jobs import ENDED
 from tocsin.schedules import for_job, to_spec
 
 _END_OF_DAY = time.max.replace(fold=1)  # some zones repeat the hour before midnight

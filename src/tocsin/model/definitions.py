@@ -97,9 +97,7 @@ def define_job(
     group = None if options.get("group") is None else sizes.name(options["group"], "group")
     facts = {key: value for key, value in (guard or {}).items() if value is not None}
     if (metadata := options.get("metadata")) is not None:
-        if not isinstance(metadata, Mapping):
-            raise BadInput(f"{owner}: metadata must be a dict, not {short_repr(metadata)}")
-        facts["metadata"] = dict(metadata)
+        facts["metadata"] = check_metadata(metadata, owner)
     return Definition(
         name=name,
         task=sizes.name(task, "task name"),
@@ -119,3 +117,9 @@ def refuse_cycles(edges: Mapping[str, Iterable[str]], what: str) -> None:
         TopologicalSorter(edges).prepare()
     except CycleError as error:
         raise BadInput(f"{what} would form a cycle: {' -> '.join(reversed(error.args[1]))}") from None
+
+
+def check_metadata(metadata: object, owner: str) -> dict[str, Any]:
+    if not isinstance(metadata, Mapping):
+        raise BadInput(f"{owner}: metadata must be a dict, not {short_repr(metadata)}")
+    return dict(metadata)

@@ -179,14 +179,18 @@ _CALLED_HERE = {
 }
 
 
+def unknown_option(key: str, known: frozenset[str] = JOB_OPTIONS) -> str:
+    if key in JOB_OPTIONS:
+        return f"{key!r} is an option of jobs, not of tasks"
+    if (meant := _CALLED_HERE.get(key)) in known:
+        return f"unknown option {key!r}: did you mean {meant!r}?"
+    return unknown("option", key, known)
+
+
 def check_options(options: Mapping[str, Any], owner: str, known: frozenset[str], zone: ZoneInfo | None = None) -> Any:
     """The policy options among `options`, checked and in their JSON form. `owner` names the task or job."""
     for key in options.keys() - known:
-        if key in JOB_OPTIONS:
-            raise BadInput(f"{owner}: {key!r} is an option of jobs, not of tasks")
-        if (meant := _CALLED_HERE.get(key)) in known:
-            raise BadInput(f"{owner}: unknown option {key!r}: did you mean {meant!r}?")
-        raise BadInput(f"{owner}: {unknown('option', key, known)}")
+        raise BadInput(f"{owner}: {unknown_option(key, known)}")
     if options.keys().isdisjoint(Policy.model_fields):
         return {}
     try:

@@ -16,6 +16,7 @@ from tocsin.model.starts import Start
 from tocsin.schedules import Schedule, from_spec, to_spec
 
 RunState = Literal["pending", "running", "awaiting_input", "succeeded", "failed", "skipped", "cancelled"]
+STOPPED_BY_TIMEOUT = "Stopped by its timeout"  # how the last line of such an attempt's error begins
 JobState = Literal["active", "paused", "disabled", "pending_approval", "done", "retired"]
 JobTrouble = Literal["failing", "overdue"]  # listings take these as they take a state
 RUN_STATES, JOB_STATES, JOB_TROUBLES = get_args(RunState), get_args(JobState), get_args(JobTrouble)

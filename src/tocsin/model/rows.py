@@ -202,6 +202,7 @@ class JobNotes(TypedDict, total=False):
     alerted: bool | None  # its trouble was told, and its recovery has yet to be
 
 
+ENDED = ("done", "retired")  # states of a job
 _TEXT_TOTALS = ("last_error", "last_skip")
 
 
@@ -256,6 +257,7 @@ class JobRow:
         return max(DAWN if self.cursor_at is None else self.cursor_at, DAWN if self.since is None else self.since)
 
 
+ONE_SHOT_GRACE = MINUTE  # a one-off job may be added this long after its time, and runs at once
 DAWN = -2_208_900_000 * SECOND  # early in 1900, before any instant that Tocsin accepts
 NEVER = 2**62
 
@@ -327,6 +329,11 @@ class HoldRow:
     actor: str | None
     reason: str | None = None
     ends_at: int | None = None
+
+    @property
+    def version(self) -> str:
+        """What a page sends back, to say which pause it showed."""
+        return f"{self.since} {self.ends_at}"
 
 
 @dataclass(slots=True)

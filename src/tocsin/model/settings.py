@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PlainValidator, ValidationError
 
-from tocsin._util.sizes import Sizes
+from tocsin._util.sizes import DEEPEST, LONGEST_NAME, Sizes
 from tocsin._util.times import parse_zone
 from tocsin._util.validation import explain
 from tocsin.errors import BadInput, short_repr, unknown
@@ -90,8 +90,8 @@ class Settings(BaseModel, frozen=True, defer_build=True):
     enabled: bool = True
     log: bool = True
     max_payload: _Count = Sizes.max_payload
-    max_depth: Annotated[_Count, Field(le=190)] = Sizes.max_depth  # pydantic reads no deeper JSON
-    max_name: Annotated[_Count, Field(le=255)] = Sizes.max_name  # the width of MySQL's columns
+    max_depth: Annotated[_Count, Field(le=DEEPEST)] = Sizes.max_depth
+    max_name: Annotated[_Count, Field(le=LONGEST_NAME)] = Sizes.max_name
     max_runs: _Count = Sizes.max_runs
 
     @property

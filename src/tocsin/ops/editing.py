@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tocsin._util.times import parse_zone
-from tocsin.errors import BadInput, Conflict, short_repr
+from tocsin.errors import BadInput, Conflict
+from tocsin.model.definitions import check_metadata
 from tocsin.model.overrides import (
     NOT_EDITABLE,
     NOT_OVERRIDABLE,
@@ -111,9 +112,8 @@ def _read(work: UnitOfWork, job: JobRow, edit: Edit) -> Changes:
     if "group" in options:
         changes["group"] = None if options["group"] is None else sizes.name(options["group"], "group")
     if "metadata" in options:
-        if not isinstance(metadata := {} if options["metadata"] is None else options["metadata"], Mapping):
-            raise BadInput(f"{owner}: metadata must be a dict, not {short_repr(metadata)}")
-        changes["metadata"] = loads(sizes.json(dict(metadata), f"the metadata of {owner}"))
+        metadata = {} if options["metadata"] is None else check_metadata(options["metadata"], owner)
+        changes["metadata"] = loads(sizes.json(metadata, f"the metadata of {owner}"))
     if not changes:
         raise BadInput(f"{owner}: give a schedule, arguments or an option to change")
     return changes

@@ -31,7 +31,7 @@ def _lock(work: UnitOfWork, kind: str, name: str, shown: str | None) -> HoldRow 
     """The pause in force. A page must not lift or replace one that it did not show."""
     named_locks.lock(work.db, "holds")  # there may be no row to lock
     hold = next((each for each in holds.listing(work.db) if (each.kind, each.name) == (kind, name)), None)
-    if hold is not None and shown is not None and shown != f"{hold.since} {hold.ends_at}":
+    if hold is not None and shown is not None and shown != hold.version:
         terms = Terms(hold.actor, hold.reason, hold.ends_at).after("paused")
         raise Conflict(f"Since this page was loaded, the {kind} {name} was {terms}")
     return hold

@@ -14,12 +14,11 @@ from tocsin.model.facts import Waiting
 from tocsin.model.hosts import without_pid
 from tocsin.model.policy import load_policy
 from tocsin.model.records import Health, Instance, Job, Run, Stats, program_of
-from tocsin.model.rows import DAWN, NEVER, PENDING, SUCCEEDED, JobRow, loads
+from tocsin.model.rows import DAWN, ENDED, NEVER, PENDING, SUCCEEDED, JobRow, loads
 from tocsin.ops import approval, queries
 from tocsin.ops.health import OwnReport, read_facts
 from tocsin.ops.reviews import up_to_date
 from tocsin.rules.health import judge
-from tocsin.rules.jobs import ENDED
 from tocsin.rules.review import OVERDUE_AFTER
 from tocsin.rules.timeline import Timeline, job_schedule
 from tocsin.schedules import Schedule, clock_change_note, traits

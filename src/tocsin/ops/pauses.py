@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tocsin.model.pauses import Terms
-from tocsin.model.rows import JobRow, dumps, loads
+from tocsin.model.rows import ENDED, JobRow, dumps, loads
 from tocsin.ops.unit_of_work import PendingEvent, UnitOfWork
 from tocsin.ops.upgrading import require_finished
 from tocsin.rules import jobs as rules
@@ -24,7 +24,7 @@ def pause(work: UnitOfWork, names: Sequence[str], holder: str, terms: Terms, gro
         hold(job, holder, (why, terms.until))
         if why != before:
             work.add_audit(terms.actor, "pause", job, why if group is None else f"with the group {group}, {why}")
-        if before is None and job.state not in rules.ENDED:
+        if before is None and job.state not in ENDED:
             work.events.append(PendingEvent("job.paused", job.name, text=why, by_call=True))
 
 
@@ -50,7 +50,7 @@ def _lift(work: UnitOfWork, job: JobRow, holders: Sequence[str], actor: str | No
     if rules.lift_holds(job, holders, work.now):
         _set_ends(job, holders, None)
         work.add_audit(actor, "resume", job, detail)
-        if not job.notes.get("holds") and job.state not in rules.ENDED:
+        if not job.notes.get("holds") and job.state not in ENDED:
             work.events.append(PendingEvent("job.resumed", job.name))
 
 

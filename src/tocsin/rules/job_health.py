@@ -8,8 +8,8 @@ from tocsin.model.facts import Facts
 from tocsin.model.findings import Finding
 from tocsin.model.overrides import overrides_of
 from tocsin.model.pauses import Terms
-from tocsin.model.rows import DAY, FAILED, SECOND, JobRow, RunRow
-from tocsin.rules.jobs import AUTOMATIC, ENDED
+from tocsin.model.rows import DAY, ENDED, FAILED, SECOND, JobRow, RunRow
+from tocsin.rules.jobs import AUTOMATIC
 from tocsin.rules.overlap import why_turn_is_kept
 from tocsin.rules.troubles import KEEPS_SKIPPING, RETRYING, SKIPS_TO_WARN, is_slow
 

@@ -13,6 +13,7 @@ from tocsin.model.rows import (
     BLOCKED,
     BUSY,
     CANCELLED,
+    ENDED,
     FAILED,
     FINISHED,
     LINED_UP,
@@ -112,7 +113,7 @@ def _restart_delay(snapshot: JobSnapshot) -> None:
 
 def _expire(snapshot: JobSnapshot) -> None:
     job, timeline, end = snapshot.job, snapshot.timeline, end_of(snapshot.job, snapshot.policy)
-    if end is None or snapshot.now <= end or job.state in jobs.ENDED:
+    if end is None or snapshot.now <= end or job.state in ENDED:
         return
     if job.state == "active":
         if timeline is None or timeline.after(job.floor) is not None:
@@ -151,7 +152,7 @@ def _count_ended(snapshot: JobSnapshot) -> None:
     # Dropping them makes sure that a second review in the same transaction does not count them again.
     snapshot.counted += ended
     snapshot.runs[:] = [run for run in snapshot.runs if run.state not in FINISHED]
-    if pause_after is not None and job.failures_in_a_row >= pause_after and job.state not in jobs.ENDED:
+    if pause_after is not None and job.failures_in_a_row >= pause_after and job.state not in ENDED:
         why = "a run failed" if job.failures_in_a_row == 1 else f"{job.failures_in_a_row} runs failed in a row"
         if jobs.hold(job, jobs.AUTOMATIC, why):
             jobs.settle_state(job, snapshot.policy)
@@ -174,7 +175,7 @@ def _finish_if_exhausted(snapshot: JobSnapshot) -> None:
 def _set_times(snapshot: JobSnapshot) -> None:
     job, timeline, now = snapshot.job, snapshot.timeline, snapshot.now
     end = end_of(job, snapshot.policy)
-    times = [] if end is None or job.state in jobs.ENDED else [end + 1]
+    times = [] if end is None or job.state in ENDED else [end + 1]
     if job.late_at is not None and job.late_at > now:
         times.append(job.late_at)
     if job.is_local and job.state == "disabled" and job.reason:

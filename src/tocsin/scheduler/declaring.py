@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
-from tocsin._util.sizes import Sizes
+from tocsin._util.sizes import DEEPEST, LONGEST_NAME, Sizes
 from tocsin.errors import BadInput, BadSchedule, short_repr
 from tocsin.handlers.handler import Handler
 from tocsin.handlers.machine import M, Machine
@@ -177,4 +177,5 @@ class Tasks(Declaring):
 
     @property
     def _declared_sizes(self) -> Sizes:
-        return Sizes(max_payload=2**40, max_depth=190, max_name=255)  # the scheduler's own apply on inclusion
+        """The scheduler's own apply on inclusion."""
+        return Sizes(max_payload=2**40, max_depth=DEEPEST, max_name=LONGEST_NAME)

@@ -6,7 +6,19 @@ from typing import Any
 from sqlalchemy import ColumnElement, Select, and_, exists, func, literal_column, or_, select, update
 
 from tocsin.model.facts import Waiting
-from tocsin.model.rows import FAILED, GATHERING, READY, RUNNING, SKIPPED, SUCCEEDED, THROTTLED, TIMED, JobRow, RunRow
+from tocsin.model.rows import (
+    ENDED,
+    FAILED,
+    GATHERING,
+    READY,
+    RUNNING,
+    SKIPPED,
+    SUCCEEDED,
+    THROTTLED,
+    TIMED,
+    JobRow,
+    RunRow,
+)
 from tocsin.store.hints import ours_unindexed, unindexed
 from tocsin.store.jobs import is_failing
 from tocsin.store.overview import ended_since
@@ -134,7 +146,7 @@ def dismiss(db: Session, like: RunRow, since: int) -> int:
 
 def first_jobs(db: Session, limit: int) -> list[JobRow]:
     """Of those that have not ended: the declared ones, then the added ones by name."""
-    current = db.select(jobs, unindexed(db, jobs.c.state).not_in(["done", "retired"]))
+    current = db.select(jobs, unindexed(db, jobs.c.state).not_in(ENDED))
     declared = select(jobs.c.name).where(ours_unindexed(db, jobs), jobs.c.program > "", jobs.c.ended_at.is_(None))
     names = sorted(db.column(declared))[:limit]
     found = db.load(JobRow, current.where(db.among(jobs.c.name, names))) if names else []

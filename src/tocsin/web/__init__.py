@@ -4,6 +4,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from tocsin._util.extras import needs_extra
+from tocsin._util.web_token import configured_token, new_token
 from tocsin.errors import BadInput, short_repr
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ def create_app(app: "Scheduler", auth: "Auth | None" = None) -> "FastAPI":
     TOCSIN_WEB_TOKEN, an operator's token is made and printed.
     """
     with needs_extra("web", "the dashboard"):
-        from tocsin.web.access import Authenticator, configured_token, new_token
+        from tocsin.web.access import Authenticator
         from tocsin.web.application import build
 
     if auth is not None and not callable(auth):

@@ -2,7 +2,6 @@
 
 import hmac
 import inspect
-import os
 import secrets
 import time
 from collections.abc import Awaitable, Callable
@@ -15,7 +14,6 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 
-from tocsin._util.secrets import process_secrets
 from tocsin._util.sizes import one_line
 from tocsin.errors import StoreError, short_repr
 from tocsin.guard.caller import Caller
@@ -34,15 +32,6 @@ class Visitor:
     caller: Caller | None = None
     by_bearer: bool = False
     by_cookie: bool = False
-
-
-def configured_token() -> str | None:
-    return os.environ.get("TOCSIN_WEB_TOKEN", "").strip() or None
-
-
-def new_token() -> str:
-    process_secrets.add(token := secrets.token_urlsafe(24))
-    return token
 
 
 def mount_path(request: Request) -> str:

@@ -13,7 +13,7 @@ from tocsin._util.times import format_duration, from_micros, parse_zone
 from tocsin._util.wording import counted
 from tocsin.errors import BadInput, TocsinError
 from tocsin.model.queues import served_text
-from tocsin.model.records import args_were_erased
+from tocsin.model.records import STOPPED_BY_TIMEOUT, args_were_erased
 from tocsin.model.steps import Step
 from tocsin.schedules import Schedule, read_windows
 from tocsin.web import terminal
@@ -133,7 +133,7 @@ def gist(error: str | None) -> str:
     """The line of a traceback that names the exception, or else the last line."""
     text = terminal.plain(error or "").strip()
     line, after_frames = text.rpartition("\n")[2], _FRAME.split(text)[1:]
-    if after_frames and not line.startswith("Stopped by its timeout") and (named := _FLUSH.search(after_frames[-1])):
+    if after_frames and not line.startswith(STOPPED_BY_TIMEOUT) and (named := _FLUSH.search(after_frames[-1])):
         line = named[1]
     return line[:300]
 
