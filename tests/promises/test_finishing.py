@@ -1,14 +1,17 @@
 """Upgrading a store of release 1.0: what waits for `tocsin migrate --finish`, and what that does."""
 
+import signal
 import sqlite3
 from contextlib import closing
 from contextvars import Context, ContextVar
 from pathlib import Path
 
+import psutil
 import pytest
 from typer.testing import CliRunner
 
 from tests.promises.versions import stop
+from tests.services import engine_for
 from tests.support import lines, wait_for
 from tocsin import Conflict, Retry
 from tocsin.cli import cli
@@ -121,6 +124,22 @@ def test_finishing_waits_for_1_0_in_every_namespace_and_then_shuts_it_out(old, e
 def test_a_killed_1_0_instance_counts_until_its_lease_is_over(old, empty_database):
     old.start(PROGRAM.replace("Scheduler()", "Scheduler(lease='1s')")).kill()
     wait_for(lambda: CliRunner().invoke(cli, ["migrate", "--store", empty_database, "--finish"]).exit_code == 0)
+
+
+def test_a_1_0_instance_that_was_frozen_through_the_finish_takes_no_more_runs(old, empty_database, make_app):
+    worker = old.start(PROGRAM.replace("Scheduler()", "Scheduler(lease='1s')"))
+    with engine_for(empty_database).begin() as conn:  # frozen with SQLite's write lock, it would stop everything
+        conn.exec_driver_sql("UPDATE tocsin_version SET version = version")
+        worker.send_signal(signal.SIGSTOP)
+        wait_for(lambda: psutil.Process(worker.pid).status() == psutil.STATUS_STOPPED)
+    wait_for(lambda: CliRunner().invoke(cli, ["migrate", "--store", empty_database, "--finish"]).exit_code == 0)
+    app = make_app(empty_database)
+    app.pause(task="echo")
+    run = app.enqueue("echo")
+    worker.send_signal(signal.SIGCONT)
+    wait_for(lambda: "tocsin_needs_release_1_1" in worker.log.read_text() or app.get_run(run).finished_at)
+    assert app.get_run(run).finished_at is None
+    assert not any(instance.live for instance in app.health().instances)
 
 
 @on_sqlite

@@ -53,6 +53,23 @@ def finish(op: Operations) -> None:
             f"DELETE FROM {table} WHERE run_id > 0 AND NOT EXISTS (SELECT 1 FROM tocsin_queue WHERE id = run_id) "
             f"AND NOT EXISTS (SELECT 1 FROM tocsin_history WHERE id = run_id) {limit}"
         )
+    _refuse_leases_of_1_0(op, limit)
+
+
+def _refuse_leases_of_1_0(op: Operations, limit: str) -> None:
+    """An instance that was only cut off would come back and claim runs, as it checks the format just when it starts.
+
+    Marked as lapsed, it must store its row anew, and gives no format.
+    """
+    lapsed = "CASE WHEN lapsed = 0 THEN 1 ELSE lapsed END"
+    op.execute(f"UPDATE tocsin_instances SET format = 1, lapsed = {lapsed} WHERE format IS NULL {limit}")
+    if op.get_context().dialect.name == "sqlite":
+        op.execute(
+            "CREATE TRIGGER tocsin_needs_release_1_1 BEFORE INSERT ON tocsin_instances WHEN NEW.format IS NULL "
+            "BEGIN SELECT RAISE(ABORT, 'tocsin_needs_release_1_1'); END"
+        )
+    else:
+        op.execute("ALTER TABLE tocsin_instances ADD CONSTRAINT tocsin_needs_release_1_1 CHECK (format IS NOT NULL)")
 
 
 def _names(op: Operations, what: str, table: str) -> set[str]:
