@@ -201,3 +201,23 @@ def test_the_name_overrides_every_hosts_job_later_ones_included(on, clock):
     one.reset_job("a")
     on("4", "a").tick()
     assert timeouts() == [None] * 4
+
+
+@on_sqlite
+def test_what_is_undone_host_by_host_does_not_reach_a_later_host(on):
+    def facts(host):
+        on(host, "a").tick()
+        return (job := one.get_job(f"a@{host}")).state, job.policy.get("timeout")
+
+    one = on("1", "a")
+    one.tick()
+    on("2", "a").tick()
+    one.update_job("a", timeout="1h")
+    one.pause("a")
+    one.resume("a@1")
+    one.reset_job("a@1")
+    assert facts("3") == ("paused", "1h")
+    for name in "a@2", "a@3":
+        one.resume(name)
+        one.reset_job(name)
+    assert facts("4") == ("active", None)

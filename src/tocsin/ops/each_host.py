@@ -1,5 +1,8 @@
 """Pausing and editing the jobs `NAME@HOST` of all hosts by their `NAME`, also for hosts that come later."""
 
+from collections.abc import Callable
+
+from tocsin.model.hosts import shared_name
 from tocsin.model.overrides import StoredOverride, overrides_of, without
 from tocsin.model.pauses import Terms
 from tocsin.model.rows import JobRow
@@ -30,6 +33,21 @@ def _with_retired(work: UnitOfWork, name: str, names: list[str]) -> list[str]:
     return sorted({*names, *(job.name for job in jobs.of_each_host(work.db, name))})
 
 
+def _if_last(work: UnitOfWork, name: str, has_it: Callable[[JobRow], object]) -> str | None:
+    """The name for all hosts, if undoing something for `name` leaves no host's job with it.
+
+    Later hosts must then not get it either, since nothing would show that it is still in force.
+    """
+    first = meant_by(work.db, name)[0]
+    if first.name != name:
+        return name
+    if (shared := shared_name(name, first.policy)) == name:
+        return None
+    named_locks.lock(work.db, MEMBERSHIP)
+    others = (job for job in jobs.of_each_host(work.db, shared) if job.name != name and job.state != "retired")
+    return None if any(map(has_it, others)) else shared
+
+
 def pause(work: UnitOfWork, name: str, terms: Terms) -> None:
     names, is_shared = _lock(work, name)
     if is_shared:
@@ -38,9 +56,9 @@ def pause(work: UnitOfWork, name: str, terms: Terms) -> None:
 
 
 def resume(work: UnitOfWork, name: str, actor: str | None) -> None:
-    names, is_shared = _lock(work, name)
-    if is_shared:
-        pauses.keep_for_later(work, later_hosts.pause_key(name), OPERATOR, None)
+    names, _ = _lock(work, name)
+    if shared := _if_last(work, name, lambda job: OPERATOR in (job.notes.get("holds") or ())):
+        pauses.keep_for_later(work, later_hosts.pause_key(shared), OPERATOR, None)
     pauses.resume(work, _with_retired(work, name, names), HOLDERS, actor)
 
 
@@ -56,9 +74,9 @@ def update(work: UnitOfWork, name: str, edit: editing.Edit) -> JobRow:
 
 
 def reset(work: UnitOfWork, name: str, actor: str | None) -> JobRow:
-    names, is_shared = _lock(work, name)
-    if is_shared:
-        later_hosts.keep_overrides(work, name, [])
+    names, _ = _lock(work, name)
+    if shared := _if_last(work, name, overrides_of):
+        later_hosts.keep_overrides(work, shared, [])
     for each in _with_retired(work, name, names):
         editing.reset(work, each, actor)
     return work.jobs[names[0]]
