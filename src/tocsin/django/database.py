@@ -15,6 +15,13 @@ from tocsin.store.framework import Framework, FrameworkTransaction
 VENDORS = ("sqlite", "postgresql", "mysql")
 
 
+def close_broken_connections() -> None:
+    """Whatever CONN_HEALTH_CHECKS says, or a restart of the database would cost an attempt for each thread."""
+    for connection in connections.all(initialized_only=True):
+        if connection.connection is not None and not connection.is_usable():
+            connection.close()
+
+
 class ProjectDatabase(Framework):
     def __init__(self) -> None:
         self.alias = DEFAULT_DB_ALIAS
@@ -58,6 +65,10 @@ class ProjectDatabase(Framework):
     def is_in_transaction(self) -> bool:
         blocks = (block for connection in connections.all(initialized_only=True) for block in connection.atomic_blocks)
         return not all(map(test_runner.is_around_a_test, blocks))
+
+    def check_connections(self) -> None:
+        if not self.is_testing:
+            close_broken_connections()
 
     @property
     def is_testing(self) -> bool:

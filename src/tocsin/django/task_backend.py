@@ -7,6 +7,7 @@ from copy import copy
 from dataclasses import replace
 from datetime import datetime
 from importlib import import_module
+from itertools import pairwise
 from traceback import format_exception
 from types import ModuleType
 from typing import Any
@@ -21,6 +22,7 @@ from tocsin.django.scheduler import app, default_name
 from tocsin.errors import NotFound, short_repr
 from tocsin.handlers.context import current
 from tocsin.model.records import Run
+from tocsin.model.starts import Start
 from tocsin.scheduler.base import runtime_of
 
 _PACKAGE = "django_tasks" if django.VERSION < (6,) or apps.is_installed("django_tasks") else "django.tasks"
@@ -167,10 +169,15 @@ def _result(run: Run, task: Any = None) -> Any:
         kwargs=stored.get("kwargs", {}),
         backend=task.backend,
         errors=[*map(_error, errors)],
-        worker_ids=[start.host or "" for start in run.starts],
+        worker_ids=[start.host or "" for start in _first_starts(run)],
     )
     object.__setattr__(result, "_return_value", run.result)
     return result
+
+
+def _first_starts(run: Run) -> list[Start]:
+    """Of each attempt. Django counts these, and going on after a wait is none."""
+    return run.starts[:1] + [start for before, start in pairwise(run.starts) if before.outcome != "waiting"]
 
 
 def _error(text: str) -> Any:

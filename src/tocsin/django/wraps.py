@@ -10,6 +10,7 @@ from django.db import close_old_connections, connections, reset_queries
 
 from tocsin._util.aio import running_loop
 from tocsin.django import test_runner
+from tocsin.django.database import close_broken_connections
 from tocsin.handlers.scope import around_blocking
 
 
@@ -47,10 +48,7 @@ def _one_at_a_time(lock: threading.Lock) -> Iterator[None]:
 @contextmanager
 def _kept_connections() -> Iterator[None]:
     reset_queries()
-    for connection in connections.all(initialized_only=True):
-        # Whatever CONN_HEALTH_CHECKS says, or a restart of the database would cost a run for each thread.
-        if connection.connection is not None and not connection.is_usable():
-            connection.close()
+    close_broken_connections()
     close_old_connections()
     try:
         yield

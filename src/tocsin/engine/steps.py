@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tocsin._util.aio import running_loop
 from tocsin._util.digests import digest
 from tocsin._util.log import log
 from tocsin._util.loops import run_here
@@ -121,6 +122,9 @@ class StepRunner:
 
     async def _attempt_once(self, definition: StepDefinition, step: StepRow, body: _Body, awaited: bool) -> StepRow:
         step.attempts += 1
+        app = self._attempt.app
+        if app and app.framework and not awaited and running_loop() is None:  # an outage may have passed between steps
+            app.framework.check_connections()
         writes = Writes([*body.args, *body.kwargs.values()], self._attempt.supplied)
         inside = current_step.set(step)
         try:

@@ -44,6 +44,10 @@ class Framework(ABC):
     def is_in_transaction(self) -> bool:
         """Whether this thread has one open on any database, other than the one around a test."""
 
+    @abstractmethod
+    def check_connections(self) -> None:
+        """Have this thread's broken connections replaced. It has no transaction open."""
+
     @property
     @abstractmethod
     def is_testing(self) -> bool:

@@ -163,6 +163,13 @@ class DjangosTasks(TestCase):
         assert {run.result for run in app.tick()[:10]} == set(range(1, 11))
         assert results[0].task.priority == -10
 
+    def test_a_wait_is_no_attempt(self):
+        with sandbox(app):
+            result = tasks.introspect.enqueue(sleeps=True)
+            simulate(app, "2m")
+            result.refresh()
+        assert (result.return_value[0], result.attempts) == (1, 1)
+
     async def test_async(self):
         result = await tasks.label_async.aenqueue("flour")
         await app.tick.aio()

@@ -50,5 +50,7 @@ def load(count):
     assert ends == {("succeeded",): len(runs)}, ends
     assert Sack.objects.count() == before + len(runs)
     assert app.wait(tasks.in_steps_async.enqueue(), "60s").result == before + len(runs)
+    if connection.vendor != "sqlite":
+        assert app.wait(tasks.through_a_broken_connection.enqueue(), "60s").state == "succeeded"
     assert "inside atomic()" in app.wait(tasks.save.enqueue(True), "60s").reason
     assert app.wait(tasks.add.enqueue(1, 2).id, "60s").result == 3

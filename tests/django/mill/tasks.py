@@ -1,10 +1,10 @@
 import asyncio
 import os
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 import django
-from django.db import transaction
+from django.db import connection, transaction
 
 from mill.models import Sack
 from tocsin import Depends, current, step
@@ -62,6 +62,15 @@ def in_steps(inside: bool):
         return fill_step("step")
 
 
+@app.task(retry=1)
+def through_a_broken_connection():
+    fill_step("before")
+    end_session = {"postgresql": "SELECT pg_terminate_backend(pg_backend_pid())", "mysql": "KILL CONNECTION_ID()"}
+    with suppress(connection.Database.Error):  # behind Django's back, as an outage would
+        connection.connection.cursor().execute(end_session[connection.vendor])
+    return fill_step("after")
+
+
 def sacks():
     return Sack.objects.count()
 
@@ -97,7 +106,9 @@ async def label_async(label):
 
 
 @task(takes_context=True)
-def introspect(context):
+def introspect(context, sleeps=False):
+    if sleeps:
+        current().sleep("1m")
     return [context.attempt, context.task_result.id, context.task_result.status]
 
 
