@@ -51,6 +51,13 @@ def test_a_change_at_the_last_moment_is_not_undone(app, shop, client, monkeypatc
     assert [app.jobs(), app.audit()] == left
 
 
+def test_a_queues_pause_with_a_new_reason_is_not_lifted_by_an_old_page(app, shop, client):
+    app.pause(queue="default", reason="a migration")
+    form = form_of(client, "/queues", "Resume")
+    app.pause(queue="default", reason="an incident")
+    assert "an incident" in words(form.send(), 409)
+
+
 def test_a_change_is_noticed_behind_any_number_of_others(app, shop, client):
     app.add_job("added", "reindex", "@daily")
     forms = [form_of(client, "/approvals", "Approve"), form_of(client, "/job?name=added", "Remove")]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Final, TypedDict, Unpack, cast
 
+from tocsin._util.digests import digest
 from tocsin._util.sizes import one_line
 from tocsin.model.hosts import without_pid
 
@@ -333,7 +334,7 @@ class HoldRow:
     @property
     def version(self) -> str:
         """What a page sends back, to say which pause it showed."""
-        return f"{self.since} {self.ends_at}"
+        return f"{self.since} {self.ends_at} {digest(self.reason)}"
 
 
 @dataclass(slots=True)
