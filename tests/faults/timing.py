@@ -46,13 +46,14 @@ class Allowances:
             task: self._at_least(most, [self._held(claim) for claim in claims if self._task(claim) == task])
             for task, most in LIMITS.items()
         }
-        self._suspects = [claim for claim in claims if self._is_suspect(claim.run, claim.since)]
+        self._suspects = [claim for claim in claims if self._suspect_from(claim.run) < claim.since]
 
     def for_recovery(self, run, since):
         """By cause. An instant goes to the first that has it."""
         turn = self._limits.get(run.task, 0)
-        if self._is_suspect(run.id, since):
-            turn |= union(self._seen.span(*self._held(claim)) for claim in self._suspects if claim.run != run.id)
+        if (suspect_from := self._suspect_from(run.id)) < inf:
+            others = union(self._seen.span(*self._held(claim)) for claim in self._suspects if claim.run != run.id)
+            turn |= others & self._seen.span(suspect_from, inf)
         return {
             "an outage, and the fresh lease after it": self.fresh_leases,
             "a further claim that met a fault": self.held_in_trouble(run, since),
@@ -81,9 +82,9 @@ class Allowances:
                 mask |= held & (process.unsettled | seen.span(process.signalled, inf))
         return mask
 
-    def _is_suspect(self, run, at):
-        """By when its lost claims began, as the store goes on listing a dead instance's claim until it is recovered."""
-        return sum(claim.is_lost and claim.since < at for claim in self._seen.claims[run]) >= 2
+    def _suspect_from(self, run):
+        """When its second lost claim began. That one may have been lost before its handler could start."""
+        return [*sorted(claim.since for claim in self._seen.claims[run] if claim.is_lost), inf, inf][1]
 
     def _task(self, claim):
         return claim.run in self._seen.runs and self._seen.runs[claim.run].task
