@@ -13,7 +13,7 @@ from tocsin.cli.options import who
 from tocsin.cli.output import say, say_json, when
 from tocsin.cli.targets import queries
 from tocsin.cli.values import Document, Pairs, read_values
-from tocsin.errors import BadInput, short_repr
+from tocsin.errors import BadInput, short_repr, unknown
 from tocsin.schedules import Every, Once, Schedule, as_schedule, from_spec
 
 if TYPE_CHECKING:
@@ -90,15 +90,15 @@ def _schedule(text: str | None, every: str | None, at: str | None) -> Schedule |
 
 
 def _options(settings: list[str]) -> dict[str, Any]:
-    from tocsin.model.policy import JOB_OPTIONS, unknown_option
+    from tocsin.model.policy import JOB_ARGUMENTS, JOB_OPTIONS
 
     given: dict[str, Any] = {}
     for setting in settings:
         name, equals, text = (part.strip() for part in setting.partition("="))
         if not equals or name in given:
             raise BadInput(f"bad --set {short_repr(setting)}: write OPTION=VALUE, and each option once")
-        if name not in JOB_OPTIONS:  # or it might pass for one of the arguments of `update_job`
-            raise BadInput(f"{unknown_option(name)} (see `tocsin edit --help`)")
+        if name in JOB_ARGUMENTS:
+            raise BadInput(f"{unknown('option', name, JOB_OPTIONS)} (see `tocsin edit --help`)")
         is_name = name in ("queue", "pool", "group", "limit_by", "needs") and not text.startswith(("[", '"'))
         given[name] = None if text.lower() in ("null", "none") else text if is_name else _value(text)
     return given

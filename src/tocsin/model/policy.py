@@ -169,6 +169,8 @@ RUN_OPTIONS = frozenset(RunPolicy.model_fields)
 LIMIT_OPTIONS = frozenset({"concurrency", "rate", "limit_by"})
 # These describe a job but are no part of its stored policy.
 JOB_OPTIONS = frozenset(Policy.model_fields) | {"tz", "group", "metadata", "ping"}
+# Of `add_job` and `update_job`. A front that passes on a user's options must keep these out.
+JOB_ARGUMENTS = frozenset({"name", "task", "schedule", "args", "until", "reason", "actor", "connection"})
 # Other schedulers' words, for which the nearest spelling is no help.
 _CALLED_HERE = {
     "timezone": "tz",
@@ -179,18 +181,14 @@ _CALLED_HERE = {
 }
 
 
-def unknown_option(key: str, known: frozenset[str] = JOB_OPTIONS) -> str:
-    if key in JOB_OPTIONS:
-        return f"{key!r} is an option of jobs, not of tasks"
-    if (meant := _CALLED_HERE.get(key)) in known:
-        return f"unknown option {key!r}: did you mean {meant!r}?"
-    return unknown("option", key, known)
-
-
 def check_options(options: Mapping[str, Any], owner: str, known: frozenset[str], zone: ZoneInfo | None = None) -> Any:
     """The policy options among `options`, checked and in their JSON form. `owner` names the task or job."""
     for key in options.keys() - known:
-        raise BadInput(f"{owner}: {unknown_option(key, known)}")
+        if key in JOB_OPTIONS:
+            raise BadInput(f"{owner}: {key!r} is an option of jobs, not of tasks")
+        if (meant := _CALLED_HERE.get(key)) in known:
+            raise BadInput(f"{owner}: unknown option {key!r}: did you mean {meant!r}?")
+        raise BadInput(f"{owner}: {unknown('option', key, known)}")
     if options.keys().isdisjoint(Policy.model_fields):
         return {}
     try:

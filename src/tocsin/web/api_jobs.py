@@ -7,10 +7,10 @@ from fastapi import APIRouter, Body, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
 
-from tocsin.errors import BadInput
+from tocsin.errors import BadInput, unknown
 from tocsin.guard.answers import Preview
 from tocsin.guard.requests import BOUNDS, CHANGES, FIELDS, only_fields
-from tocsin.model.policy import JOB_OPTIONS, unknown_option
+from tocsin.model.policy import JOB_ARGUMENTS, JOB_OPTIONS
 from tocsin.model.records import AuditEntry, Run
 from tocsin.scheduler.queries import Queries
 from tocsin.schedules import Schedule, from_spec
@@ -91,8 +91,8 @@ def _read(shape: type[Shape], body: object) -> Shape:
 
 
 def _options(policy: dict[str, Any]) -> dict[str, Any]:
-    for option in policy.keys() - JOB_OPTIONS:  # it might pass for one of the call's own arguments
-        raise BadInput(unknown_option(option))
+    for option in policy.keys() & JOB_ARGUMENTS:
+        raise BadInput(unknown("option", option, JOB_OPTIONS))
     return policy
 
 
