@@ -112,7 +112,7 @@ def _load(store: Store, db: Session, header: Line, lines: Iterator[Line], progre
 def _checked(table: Any, row: Any) -> Row:
     if table not in TABLES or not row.keys() <= set(TABLES[table].c.keys()):
         raise BadInput(f"it has a row of {short_repr(table)} that does not fit this Tocsin's tables: upgrade Tocsin")
-    return dict(row)
+    return {"format": 1, **row} if table == "instances" else dict(row)  # release 1.0 gave none, which is now refused
 
 
 def _batches(rows: Iterator[Row]) -> Iterator[list[Row]]:
