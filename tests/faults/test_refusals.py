@@ -55,6 +55,7 @@ def run_beside(app, fail, transactional=False):
     with app:
         ended = app.wait(run, 60)
     assert (ended.state, ended.attempt, ended.result) == ("succeeded", 1, 2)
+    assert [each.attempts for each in app.steps(run)] == [1]
     assert "working" in app.logs(run)
     return tries()
 

@@ -52,7 +52,7 @@ def test_a_run_that_no_live_worker_can_take(make, clock, settings, subject, advi
 
 
 def test_trouble_that_has_no_event_of_its_own_is_told_once_and_so_is_its_end(make, clock, shown):
-    app, other = make(web_url="https://ops.example.com/tocsin/"), make()
+    app, other = (make(web_url="https://ops.example.com/tocsin/") for _ in range(2))  # either may be the one to tell
     with app, other:
         run = app.enqueue("unknown")
         clock.advance("2m")
