@@ -56,23 +56,23 @@ def test_a_handler_reads_inside_its_transaction(where, make_app):
 
 @only_on_sqlite
 def test_transactions_back_to_back_leave_room_for_the_lease_and_the_application(store, make_app):
-    app, order = make_app(lease="2s"), []
+    app, order = make_app(lease="3s"), []
 
     @app.task(retry=1, recover=False)
     def hold():
         with current().transaction():
             order.append("handler")
-            threading.Event().wait(0.3)
+            threading.Event().wait(0.1)  # far below its limit, so that a stall of the machine does not end it
 
     app.on("heartbeat")(lambda event: order.append("heartbeat"))
-    app.enqueue_many(hold, [{}] * 10)
+    app.enqueue_many(hold, [{}] * 45)
     with app:
         wait_for(lambda: "handler" in order)
         app.enqueue("other")
-        assert order.count("handler") < 4
+        assert order.count("handler") < 12
         wait_for(lambda: not app.runs(task=hold, state="running"))
-    assert [run.state for run in app.runs(task=hold)] == ["succeeded"] * 10
-    assert "handler" * 5 not in "".join(order)
+    assert [run.state for run in app.runs(task=hold)] == ["succeeded"] * 45
+    assert "handler" * 22 not in "".join(order)  # three quarters of the lease
 
 
 @only_on_sqlite
